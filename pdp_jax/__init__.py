@@ -1,0 +1,50 @@
+"""Powered Dirichlet Process clustering on JAX and NumPyro."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pdp_jax import datasets as datasets
+    from pdp_jax import gibbs as gibbs
+    from pdp_jax.diagnostics import ClusterLimitWarning as ClusterLimitWarning
+    from pdp_jax.diagnostics import ConvergenceWarning as ConvergenceWarning
+    from pdp_jax.fitting import fit as fit
+    from pdp_jax.fitting import sweep as sweep
+    from pdp_jax.likelihoods.base import Likelihood as Likelihood
+    from pdp_jax.likelihoods.gaussian import Gaussian as Gaussian
+    from pdp_jax.priors.distributions import (
+        ExchangeablePoweredProcess as ExchangeablePoweredProcess,
+    )
+    from pdp_jax.priors.distributions import PitmanYorProcess as PitmanYorProcess
+    from pdp_jax.priors.distributions import PoweredDirichletProcess as PoweredDirichletProcess
+    from pdp_jax.results import FitResult as FitResult
+    from pdp_jax.sweeps import SweepResult as SweepResult
+
+# Names load on first use, so that `pdp-jax --help` does not wait for JAX.
+_HOMES = {
+    "ClusterLimitWarning": "diagnostics",
+    "ConvergenceWarning": "diagnostics",
+    "ExchangeablePoweredProcess": "priors.distributions",
+    "FitResult": "results",
+    "Gaussian": "likelihoods.gaussian",
+    "Likelihood": "likelihoods.base",
+    "PitmanYorProcess": "priors.distributions",
+    "PoweredDirichletProcess": "priors.distributions",
+    "SweepResult": "sweeps",
+    "datasets": "datasets",
+    "fit": "fitting",
+    "gibbs": "gibbs",
+    "sweep": "fitting",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+    return module if name == _HOMES[name] else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,208 @@
+"""Run many chains as one vmapped program: warm-up, growth of the slots, and collection of draws."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from pdp_jax import gibbs
+from pdp_jax.gibbs import GibbsInfo, GibbsState
+from pdp_jax.likelihoods.base import Likelihood, block_size, stats_size
+from pdp_jax.priors.laws import Law
+from pdp_jax.pytrees import take
+
+MEMORY_BUDGET = 2**30
+"""Bytes of working memory for the chains that run at once, where the device states no limit."""
+
+_CALL_SECONDS = 0.4  # Ctrl-C and the progress bar wait for a compiled call to return.
+_ADAPT_RATE = 0.3
+_MIN_SLOTS = 16
+
+
+class Record(NamedTuple):
+    """What is kept of an iteration. Leaves gain leading axes for chains and iterations."""
+
+    labels: Any
+    law: Law
+    likelihood: Likelihood
+    info: GibbsInfo
+
+
+@partial(jax.jit, static_argnames="moves")
+def _iterate(
+    key: Array, state: GibbsState, x: Array, index: Array, adapt: Array, moves: Sequence[str] | None
+) -> tuple[GibbsState, Record]:
+    state, info = gibbs.step(jax.random.fold_in(key, index), state, x, moves=moves, adapt=adapt)
+    return state, Record(state.labels, state.law, state.likelihood, info)
+
+
+@partial(jax.jit, static_argnames=("moves", "batch_size", "capacity"))
+def _advance(
+    keys: Array,
+    states: GibbsState,
+    x: Array,
+    first: Array,
+    count: Array,
+    adapt: Array,
+    moves: Sequence[str] | None,
+    batch_size: int,
+    capacity: int,
+) -> tuple[Array, GibbsState, Record, Array]:
+    """Up to `count` <= `capacity` iterations of every chain, stopping early if slots run out."""
+
+    def body(
+        carry: tuple[Array, GibbsState, Record, Array],
+    ) -> tuple[Array, GibbsState, Record, Array]:
+        done, states, records, _ = carry
+        states, record = lax.map(
+            lambda chain: _iterate(*chain, x, first + done, adapt, moves),
+            (keys, states),
+            batch_size=batch_size,
+        )
+        records = jax.tree.map(lambda kept, new: kept.at[done].set(new), records, record)
+        return done + 1, states, records, record.info.overflow.any()
+
+    shapes = _iterate.eval_shape(keys[0], take(states, 0), x, first, adapt, moves)[1]
+    records = jax.tree.map(lambda s: jnp.zeros((capacity, len(keys), *s.shape), s.dtype), shapes)
+    start = (jnp.zeros_like(count), states, records, jnp.array(False))
+    return lax.while_loop(lambda carry: (carry[0] < count) & ~carry[3], body, start)
+
+
+@partial(jax.jit, static_argnames=("num_slots", "learned"))
+def _init(
+    x: Array,
+    laws: Law,
+    likelihood: Likelihood,
+    labels: Array,
+    num_slots: int,
+    learned: tuple[str, ...],
+) -> GibbsState:
+    return jax.vmap(
+        lambda law: gibbs.init(
+            x, law, likelihood, num_slots=num_slots, labels=labels, learn=learned
+        )
+    )(laws)
+
+
+_grow = jax.jit(gibbs.grow, static_argnums=1)
+
+
+class Chains:
+    """Chains on the same rows, each with its own key and its own parameters for the prior.
+
+    Args:
+        keys: (C,) random keys.
+        laws: The prior, with parameters of shape (C,).
+        learned: The parameters of the prior that are sampled.
+        likelihood: The likelihood for `x`.
+        x: (N, D) encoded rows.
+        moves: As for `gibbs.step`.
+        report: Called with the number of iterations just finished.
+    """
+
+    def __init__(
+        self,
+        keys: Array,
+        laws: Law,
+        learned: tuple[str, ...],
+        likelihood: Likelihood,
+        x: Array,
+        moves: tuple[str, ...] | None,
+        report: Callable[[int], object],
+    ) -> None:
+        self.keys, self.laws, self.learned = keys, laws, learned
+        self.likelihood, self.x, self.moves, self.report = likelihood, x, moves, report
+        self.num_slots = 0
+        self._iteration = 0
+
+    def warm_up(self, starts: Sequence[np.ndarray], num_warmup: int) -> GibbsState:
+        """Give each start a share of the first half; each chain goes on from its best one."""
+        trial = num_warmup // (2 * len(starts))
+        self._reserve(max(int(labels.max()) + 1 for labels in starts))
+        if len(starts) == 1 or not trial:
+            return self._tune(self._start(starts[0]), num_warmup)[0]
+        ends, scores = zip(*(self._tune(self._start(z), trial) for z in starts), strict=True)
+        best = np.argmax(scores, 0), np.arange(len(self.keys))
+        grown = [
+            end if end.assignment.num_slots == self.num_slots else _grow(end, self.num_slots)
+            for end in ends
+        ]
+        states = jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves)[best], *grown))
+        return self._tune(states, num_warmup - trial * len(starts))[0]
+
+    def sample(self, states: GibbsState, num_samples: int, thin: int) -> Record:
+        """Records with leading axes (chains, samples), but only every `thin`-th set of labels."""
+        labels = np.empty((len(self.keys), -(-num_samples // thin), len(self.x)), np.int32)
+        parts, done = [], 0
+        for _, record in self._run(states, num_samples, 0.0):
+            kept, first = record.labels[-done % thin :: thin], -(-done // thin)
+            labels[:, first : first + len(kept)] = kept.swapaxes(0, 1)
+            done += len(record.labels)
+            parts.append(jax.tree.map(np.copy, record._replace(labels=None)))
+        joined = jax.tree.map(lambda *leaves: np.concatenate(leaves).swapaxes(0, 1), *parts)
+        return joined._replace(labels=labels)
+
+    def _start(self, labels: np.ndarray) -> GibbsState:
+        labels = labels.astype(np.int32)
+        return _init(self.x, self.laws, self.likelihood, labels, self.num_slots, self.learned)
+
+    def _tune(self, states: GibbsState, count: int) -> tuple[GibbsState, np.ndarray]:
+        """The states after `count` adaptive iterations, and their recent mean log joint."""
+        log_joints = [np.zeros((1, len(self.keys)))]
+        for states, record in self._run(states, count, _ADAPT_RATE):  # noqa: B007, B020
+            log_joints.append(record.info.log_joint)
+        return states, np.concatenate(log_joints)[-max(1, count // 4) :].mean(0)
+
+    def _run(
+        self, states: GibbsState, count: int, adapt: float
+    ) -> Iterator[tuple[GibbsState, Record]]:
+        """Iterate in short calls. How they are cut changes nothing in the draws."""
+        capacity = int(np.clip(2**21 // (len(self.keys) * len(self.x)), 1, 128))
+        stop, per_call = self._iteration + count, 1
+        while self._iteration < stop:
+            began = time.perf_counter()
+            done, states, records, overflow = _advance(
+                self.keys,
+                states,
+                self.x,
+                np.int32(self._iteration),
+                np.int32(min(per_call, stop - self._iteration)),
+                np.asarray(adapt, self.x.dtype),
+                self.moves,
+                self._batch_size,
+                capacity,
+            )
+            done = int(done)
+            per_call = int(
+                np.clip(done * _CALL_SECONDS / (time.perf_counter() - began), 1, capacity)
+            )
+            self._iteration += done
+            if overflow:
+                self._reserve(self.num_slots)
+                states = _grow(states, self.num_slots)
+            self.report(done)
+            yield states, take(jax.device_get(records), np.s_[:done])
+
+    def _reserve(self, num_clusters: int) -> None:
+        """Choose the slots, and how many chains then fit in memory at once.
+
+        Each new number of slots compiles again, so small problems get room to spare.
+        """
+        num_points, size = len(self.x), stats_size(self.likelihood, self.x)
+        small = num_points * size < 2**16
+        wanted = max(_MIN_SLOTS * (1 + small), num_clusters * (1.5 if small else 1.25))
+        self.num_slots = min(
+            2 ** int(np.ceil(np.log2(wanted))), num_points, self.laws.max_clusters or num_points
+        )
+        block = min(num_points, block_size(self.likelihood, self.x))
+        cells = num_points * (2 * self.num_slots + 60) + 16 * size * (self.num_slots + block // 4)
+        limit = (self.x.device.memory_stats() or {}).get("bytes_limit", 2 * MEMORY_BUDGET) // 2
+        most = max(1, limit // (cells * self.x.itemsize))
+        # Equal batches share one compiled body.
+        count = len(self.keys)
+        self._batch_size = max(b for b in range(1, min(most, count) + 1) if count % b == 0)

@@ -1,0 +1,53 @@
+"""Checks of concrete arguments, with errors that name the argument."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import numpy as np
+
+_RULES = {
+    "finite": lambda value: True,
+    "finite and positive": lambda value: value > 0,
+    "at least 0 and below 1": lambda value: (value >= 0) & (value < 1),
+}
+_PARAMETERS = {"alpha": "finite and positive", "r": "finite", "discount": "at least 0 and below 1"}
+
+
+def real(name: str, value: Any, rule: str = "finite") -> np.ndarray:
+    """`value` as a float64 array whose entries all satisfy `rule`."""
+    try:
+        array = np.asarray(value, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be numeric; got {value!r}") from None
+    if not np.all(np.isfinite(array) & _RULES[rule](array)):
+        raise ValueError(f"{name} must be {rule}; got {value}")
+    return array
+
+
+def scalar(name: str, value: Any, rule: str = "finite") -> float:
+    """`value` as one float that satisfies `rule`."""
+    array = real(name, value, rule)
+    if array.ndim:
+        raise ValueError(f"{name} must be one number; got shape {array.shape}")
+    return float(array)
+
+
+def parameter(name: str, value: Any) -> None:
+    """Check a parameter of a prior. Traced values cannot be seen, and pass."""
+    if not isinstance(value, jax.core.Tracer):
+        real(name, value, _PARAMETERS[name])
+
+
+def count(name: str, value: Any, minimum: int = 1) -> int:
+    """`value` as an integer of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}; got {value!r}")
+    return int(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> None:
+    """Check that `value` is one of `options`."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}")

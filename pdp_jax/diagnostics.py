@@ -1,0 +1,34 @@
+"""Whether the chains agree, judged on quantities that do not depend on how clusters are numbered."""
+
+import numpy as np
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+
+MAX_RHAT = 1.1
+
+
+class ConvergenceWarning(UserWarning):
+    """The chains disagree, so the posterior is not yet well explored."""
+
+
+class ClusterLimitWarning(UserWarning):
+    """Some draws hold `max_clusters` clusters, so the limit shapes the result."""
+
+
+def rhat(trace: np.ndarray) -> float:
+    """Split R-hat of a (chains, samples) trace: 1 if it is constant, NaN if it is too short."""
+    if trace.shape[1] < 4:
+        return float("nan")
+    if np.ptp(trace) == 0:
+        return 1.0
+    with np.errstate(divide="ignore"):
+        return float(split_gelman_rubin(trace.astype(np.float64)))
+
+
+def ess(trace: np.ndarray) -> float:
+    """Effective sample size of a (chains, samples) trace, at most the number of draws."""
+    if trace.shape[1] < 4:
+        return float("nan")
+    if np.ptp(trace) == 0:
+        return float(trace.size)
+    estimate = float(effective_sample_size(trace.astype(np.float64)))
+    return estimate if 0 < estimate < trace.size else float(trace.size)

@@ -1,0 +1,35 @@
+"""The update of r, alpha or the discount, given the partition."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from pdp_jax.metropolis import random_walk
+from pdp_jax.priors.hyperpriors import HYPERPRIORS
+from pdp_jax.priors.laws import Law
+
+
+def resample_law(
+    key: Array, law: Law, ranks: Array, step_sizes: dict[str, Array], rounds: int
+) -> tuple[Law, dict[str, Array]]:
+    """Metropolis steps on each named parameter in turn; leaves p(parameters | partition) invariant.
+
+    Returns:
+        The new law, and the acceptance rate of each parameter.
+    """
+    priors = {name: HYPERPRIORS[name] for name in step_sizes}
+
+    def at(position: Array) -> Law:
+        return law.replace(
+            **{name: priors[name].to_value(position[i]) for i, name in enumerate(priors)}
+        )
+
+    def log_density(position: Array) -> Array:
+        moved = at(position)
+        log_prior = sum(prior.log_density(position[i]) for i, prior in enumerate(priors.values()))
+        return jnp.append(moved.log_terms(ranks), log_prior - moved.log_constant(len(ranks)))
+
+    start = jnp.stack([prior.to_position(getattr(law, name)) for name, prior in priors.items()])
+    scales = jnp.tile(jnp.diag(jnp.stack(list(step_sizes.values()))), (rounds, 1))
+    position, accepted = random_walk(key, log_density, start, scales)
+    rates = accepted.reshape(rounds, -1).mean(0, dtype=position.dtype)
+    return at(position), dict(zip(priors, rates, strict=True))

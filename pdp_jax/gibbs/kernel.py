@@ -1,0 +1,131 @@
+"""One chain of the sampler, as pure `init` and `step` functions with a fixed number of slots."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from pdp_jax import checks
+from pdp_jax.gibbs import collapsed, hyper, parallel, split_merge
+from pdp_jax.gibbs.schedule import schedule
+from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
+from pdp_jax.likelihoods.base import Likelihood, stats_size, summarize
+from pdp_jax.priors.distributions import PartitionDistribution
+from pdp_jax.priors.laws import Law
+
+_SWEEPS = ("collapsed", "parallel")
+_TARGET_ACCEPTANCE = 0.44
+_MIN_LOG_FRACTION = -7.0
+
+
+def init(
+    x: Array,
+    prior: PartitionDistribution | Law,
+    likelihood: Likelihood,
+    *,
+    num_slots: int = 32,
+    labels: ArrayLike | None = None,
+    learn: Sequence[str] = (),
+) -> GibbsState:
+    """The state of one chain.
+
+    Args:
+        x: (N, D) rows from `Gaussian().prepare`, in the order that the prior is to see them.
+        prior: A prior on partitions, with scalar parameters.
+        likelihood: The likelihood that came with `x`.
+        num_slots: Room for this many clusters, or for the prior's `max_clusters` if that is less.
+        labels: (N,) starting slots, each below the number of slots. By default one cluster.
+        learn: The parameters of `prior` to sample, such as `("r", "alpha")`.
+    """
+    if isinstance(prior, PartitionDistribution):
+        if prior.shape() != (len(x),):
+            raise ValueError(f"prior must have shape ({len(x)},) to match x; got {prior.shape()}")
+        prior = prior.law
+    for name in learn:
+        checks.choice("each of learn", name, prior.parameter_names)
+    num_slots = min(checks.count("num_slots", num_slots), prior.max_clusters or num_slots)
+    labels = jnp.zeros(len(x), jnp.int32) if labels is None else jnp.asarray(labels, jnp.int32)
+    stats = summarize(likelihood, x, labels, num_slots)
+    tuning = {name: jnp.zeros((), x.dtype) for name in _SWEEPS}
+    tuning |= {name: jnp.full((), -1, x.dtype) for name in learn}
+    assignment = Assignment.of(labels, num_slots)
+    return GibbsState(assignment, stats, prior, likelihood.initialize(stats), tuning, tuple(learn))
+
+
+def step(
+    key: Array,
+    state: GibbsState,
+    x: Array,
+    *,
+    moves: Sequence[str] | None = None,
+    adapt: ArrayLike = 0.0,
+) -> tuple[GibbsState, GibbsInfo]:
+    """One iteration of every move and of every learned hyperparameter.
+
+    With `adapt=0` it leaves invariant the joint posterior of the partition and the learned
+    hyperparameters, among partitions that fit in the slots.
+
+    Args:
+        key: Random key.
+        state: From `init` or an earlier step.
+        x: The rows that `init` was given.
+        moves: Some of "collapsed", "split_merge" and "parallel"; None chooses by size. Static.
+        adapt: How fast to tune step sizes: about 0.3 in warm-up, and 0 once draws are kept.
+    """
+    assignment, stats, law, likelihood = state.assignment, state.stats, state.law, state.likelihood
+    num_slots = assignment.num_slots
+    work = schedule(moves, law, len(x), num_slots, stats_size(likelihood, x))
+    tuned = {name: jnp.exp(value) for name, value in state.tuning.items()}
+    keys = jax.random.split(key, num_slots + 5)
+    acceptance: dict[str, Array] = {}
+    overflow = jnp.array(False)
+
+    if work.scan_length:
+        assignment, acceptance["collapsed"], overflow = collapsed.sweep(
+            keys[0], law, likelihood, x, assignment, stats, work.scan_length, tuned["collapsed"]
+        )
+        stats = summarize(likelihood, x, assignment.labels, num_slots)
+
+    parameters = jax.vmap(likelihood.sample_parameters)(keys[5:], stats)
+    if work.parallel:
+        score = jax.vmap(jax.vmap(likelihood.log_likelihood, (None, 0)), (0, None))
+        assignment, acceptance["parallel"] = parallel.sweep(
+            keys[1], law, lambda rows: score(parameters, rows), x, assignment, tuned["parallel"]
+        )
+        stats = summarize(likelihood, x, assignment.labels, num_slots)
+    likelihood = likelihood.resample(keys[2], stats, parameters)
+
+    if work.num_pairs:
+        assignment, stats, acceptance["split_merge"], refused = split_merge.move(
+            keys[3], law, likelihood, x, assignment, stats, work.num_pairs
+        )
+        overflow |= refused
+
+    if state.learned:
+        step_sizes = {name: tuned[name] for name in state.learned}
+        law, rates = hyper.resample_law(
+            keys[4], law, assignment.ranks, step_sizes, work.hyper_rounds
+        )
+        acceptance |= rates
+
+    log_likelihood = jax.vmap(likelihood.log_marginal)(stats).sum()
+    ranks = assignment.ranks
+    log_prior = law.log_prob(ranks) if state.learned else law.log_terms(ranks).sum()
+    info = GibbsInfo(
+        assignment.num_clusters, log_likelihood, log_likelihood + log_prior, overflow, acceptance
+    )
+    tuning = _tune(state.tuning, acceptance, adapt)
+    return GibbsState(assignment, stats, law, likelihood, tuning, state.learned), info
+
+
+def _tune(
+    tuning: dict[str, Array], acceptance: dict[str, Array], adapt: ArrayLike
+) -> dict[str, Array]:
+    """Shrink the moves that are mostly refused, and enlarge the others."""
+    tuned = dict(tuning)
+    for name in sorted(tuning.keys() & acceptance.keys()):
+        value = tuning[name] + adapt * (acceptance[name] - _TARGET_ACCEPTANCE)
+        tuned[name] = jnp.clip(value, _MIN_LOG_FRACTION, 0) if name in _SWEEPS else value
+    return tuned

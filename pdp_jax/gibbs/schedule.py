@@ -1,0 +1,63 @@
+"""Which moves make up one step, and how much of each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pdp_jax import checks
+from pdp_jax.priors.laws import ExchangeableLaw, Law
+
+MOVES = ("collapsed", "split_merge", "parallel")
+
+_SCAN_POINTS = 48
+_MAX_POINTS_FOR_SCAN = 3000
+
+
+class Schedule(NamedTuple):
+    """The work in one step.
+
+    Attributes:
+        scan_length: Points that the collapsed sweep visits.
+        num_pairs: Split-merge proposals.
+        parallel: Whether the parallel sweep runs.
+        hyper_rounds: Metropolis steps on each learned parameter of the prior.
+    """
+
+    scan_length: int
+    num_pairs: int
+    parallel: bool
+    hyper_rounds: int
+
+
+def check_moves(moves: Sequence[str] | str | None) -> tuple[str, ...] | None:
+    """The chosen moves in a fixed order, or an error if they cannot reach every partition."""
+    if moves is None:
+        return None
+    moves = (moves,) if isinstance(moves, str) else tuple(moves)
+    for move in moves:
+        checks.choice("each of moves", move, MOVES)
+    if not set(moves) - {"parallel"}:
+        raise ValueError(
+            "moves must include 'split_merge' or 'collapsed': "
+            "the parallel sweep alone never changes the number of clusters"
+        )
+    return tuple(move for move in MOVES if move in moves)
+
+
+def schedule(
+    moves: Sequence[str] | None, law: Law, num_points: int, num_slots: int, stats_size: int
+) -> Schedule:
+    """Fit the work to the problem. Named moves run in full; None chooses by size."""
+    moves = check_moves(moves)
+    if moves is not None:
+        scan_length = num_points * ("collapsed" in moves)
+    else:
+        # A scan step has a fixed cost and touches one point, so it earns its place only on small
+        # data, where it opens and closes small clusters. Large statistics make it dearer still.
+        moves = MOVES
+        affordable = max(4, min(_SCAN_POINTS, 2**14 // stats_size))
+        scan_length = min(num_points, affordable) * (num_points <= _MAX_POINTS_FOR_SCAN)
+    num_pairs = max(2, min(num_slots // 4, 2**13 // stats_size))
+    rounds = 1 if isinstance(law, ExchangeableLaw) or num_points > 20_000 else 3
+    if num_points == 1:
+        return Schedule(0, 0, False, rounds)
+    return Schedule(scan_length, num_pairs * ("split_merge" in moves), "parallel" in moves, rounds)

@@ -1,0 +1,132 @@
+"""Split-merge moves on several disjoint groups of clusters at once."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from pdp_jax import partitions, variates
+from pdp_jax.gibbs.allocation import allocate
+from pdp_jax.gibbs.state import Assignment
+from pdp_jax.likelihoods.base import Likelihood, Stats
+from pdp_jax.priors.laws import Law
+from pdp_jax.pytrees import select, take
+
+_Carry = tuple[Array, Array, Array, Array]
+
+
+def _num_by_cluster(num_pairs: int) -> int:
+    return -(-num_pairs // 4)
+
+
+def _choose_anchors(key: Array, x: Array, assignment: Assignment, num_pairs: int) -> Array:
+    """(P, 2) distinct row numbers.
+
+    The first anchor of the leading pairs is drawn cluster by cluster, so that small clusters get
+    their turn. Nothing else looks at the labels. The second anchor is the nearest of a random
+    number of random rows, so that neighbours are paired whatever the number of clusters.
+    """
+    labels, ranks, sizes = assignment
+    num_points, by_cluster = len(x), _num_by_cluster(num_pairs)
+    pool = min(2 * assignment.num_slots, num_points - 1)
+    u_first, u_slot, u_pool, u_rank = variates.uniforms(
+        key, (num_pairs,), (by_cluster,), (num_pairs, pool), (num_pairs, 1)
+    )
+    slot = jax.vmap(variates.categorical, (0, None))(u_slot, (sizes > 0).astype(x.dtype))
+    rank = variates.integer(u_first[:by_cluster], sizes[slot])
+    member = ((labels == slot[:, None]) & (ranks == rank[:, None])) * jnp.arange(num_points)
+    first = jnp.append(member.max(1), variates.integer(u_first[by_cluster:], num_points))
+    others = (first[:, None] + 1 + variates.integer(u_pool, num_points - 1)) % num_points
+    distance = ((x[others] - x[first, None]) ** 2).sum(-1)
+    nearest = jnp.where(jnp.arange(pool) < (pool + 1) ** u_rank - 1, distance, jnp.inf).argmin(1)
+    return jnp.stack([first, others[jnp.arange(num_pairs), nearest]], 1).astype(jnp.int32)
+
+
+def _unopposed(slots: Array) -> Array:
+    """The pairs that share no cluster with an earlier pair.
+
+    A pair's move keeps the union of its clusters, so this choice is the same before and after.
+    """
+    shared = (slots[:, None, :, None] == slots[None, :, None, :]).any((2, 3))
+    return ~(shared & np.tri(len(slots), k=-1, dtype=bool)).any(1)
+
+
+def move(
+    key: Array,
+    law: Law,
+    likelihood: Likelihood,
+    x: Array,
+    assignment: Assignment,
+    stats: Stats,
+    num_pairs: int,
+) -> tuple[Assignment, Stats, Array, Array]:
+    """For each pair of anchors, propose to split their cluster or to merge their two.
+
+    Leaves p(partition | x) under `law` invariant. The proposals are built together, then
+    accepted or rejected in turn, each with the exact ratio of the prior.
+
+    Returns:
+        The new assignment and statistics, the share of proposals accepted, and whether a split
+        was refused for want of a slot.
+    """
+    anchor_key, allocation_key, accept_key = jax.random.split(key, 3)
+    labels, ranks, sizes = assignment
+    num_slots, pairs = assignment.num_slots, jnp.arange(num_pairs, dtype=jnp.int32)
+    anchors = _choose_anchors(anchor_key, x, assignment, num_pairs)
+    slots = labels[anchors]
+    active, splits = _unopposed(slots), slots[:, 0] == slots[:, 1]
+    involved = active[:, None] & (slots[:, :, None] == jnp.arange(num_slots)).any(1)
+    slot_pair = jnp.where(involved, pairs[:, None], num_pairs).min(0)
+    own_pair = jnp.minimum(slot_pair, num_pairs - 1)
+    slot_side = jnp.where(splits[own_pair], -1, jnp.arange(num_slots) == slots[own_pair, 1])
+    pair = slot_pair[labels]
+
+    held = jnp.where(active[:, None], anchors, len(x))
+    sides = allocate(
+        allocation_key, likelihood, x, anchors, pair.at[held].set(num_pairs), slot_side[labels]
+    )
+    left, right = take(sides.stats, np.s_[::2]), take(sides.stats, np.s_[1::2])
+    whole = jax.vmap(likelihood.combine)(left, right)
+    # Every cluster that can result gets a provisional slot: old ones, then sides, then unions.
+    every_stats = jax.tree.map(lambda *parts: jnp.concatenate(parts), stats, sides.stats, whole)
+    marginals = jax.vmap(likelihood.log_marginal)(take(every_stats, np.s_[num_slots:]))
+    split_gain = marginals[:-num_pairs].reshape(-1, 2).sum(1) - marginals[-num_pairs:]
+    gain = jnp.where(splits, 1, -1) * (split_gain - sides.log_prob)
+
+    every_size = jnp.concatenate([sizes, sides.sizes, sides.sizes.reshape(-1, 2).sum(1)])
+    side = sides.side.at[held[:, 1]].set(1).at[held[:, 0]].set(0)
+    moved = jnp.where(slot_side[labels] < 0, 2 * pair + side, 2 * num_pairs + pair)
+    moved = jnp.where(pair < num_pairs, moved, 3 * num_pairs)
+    moved_ranks = partitions.ranks(moved, 3 * num_pairs + 1)
+    moved += num_slots
+
+    chosen = anchors[: _num_by_cluster(num_pairs), 0]
+
+    def consider(carry: _Carry, inputs: tuple[Array, ...]) -> tuple[_Carry, tuple[Array, Array]]:
+        ranks, terms, chosen_sizes, num_clusters = carry
+        p, active, splits, threshold = inputs
+        new_ranks = jnp.where(pair == p, moved_ranks, ranks)
+        new_terms = law.log_terms(new_ranks)
+        new_sizes = jnp.where(pair[chosen] == p, every_size[moved[chosen]], chosen_sizes)
+        new_count = num_clusters + jnp.where(splits, 1, -1)
+        anchor_ratio = jnp.log(chosen_sizes / new_sizes * (num_clusters / new_count)).sum()
+        wanted = active & (threshold < (new_terms - terms).sum() + anchor_ratio)
+        accept = wanted & (new_count <= num_slots)
+        carry = select(accept, (new_ranks, new_terms, new_sizes, new_count), carry)
+        return carry, (accept, wanted & ~accept)
+
+    (u_accept,) = variates.uniforms(accept_key, (num_pairs,))
+    start = (ranks, law.log_terms(ranks), sizes[labels[chosen]], assignment.num_clusters)
+    inputs = (pairs, active, splits, jnp.log(u_accept) - gain)
+    (ranks, *_), (accepted, refused) = lax.scan(consider, start, inputs)
+
+    replaced = jnp.append(accepted, False)[slot_pair]
+    used = jnp.concatenate(
+        [(sizes > 0) & ~replaced, jnp.repeat(accepted & splits, 2), accepted & ~splits]
+    )
+    destination = jnp.where(used, jnp.cumsum(used, dtype=jnp.int32) - 1, num_slots)
+    sizes, stats = jax.tree.map(
+        lambda leaf: jax.ops.segment_sum(leaf, destination, num_slots), (every_size, every_stats)
+    )
+    labels = destination[jnp.where(replaced[labels], moved, labels)]
+    return Assignment(labels, ranks, sizes), stats, accepted.sum() / active.sum(), refused.any()

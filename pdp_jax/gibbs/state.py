@@ -1,0 +1,92 @@
+"""The state of one chain, and what one step reports."""
+
+from dataclasses import field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdp_jax import partitions
+from pdp_jax.likelihoods.base import Likelihood, Stats
+from pdp_jax.priors.laws import Law
+from pdp_jax.pytrees import STATIC, Pytree
+
+
+class Assignment(NamedTuple):
+    """Labels in T slots, with the counts that every move needs. Slot numbers mean nothing."""
+
+    labels: Array
+    ranks: Array
+    sizes: Array
+
+    @classmethod
+    def of(cls, labels: Array, num_slots: int) -> "Assignment":
+        """Count `labels`."""
+        return cls(labels, partitions.ranks(labels, num_slots), partitions.sizes(labels, num_slots))
+
+    @property
+    def num_slots(self) -> int:
+        return self.sizes.shape[-1]
+
+    @property
+    def num_clusters(self) -> Array:
+        return (self.sizes > 0).sum(-1)
+
+
+class GibbsState(Pytree):
+    """One chain.
+
+    Attributes:
+        assignment: The partition.
+        stats: Sufficient statistics of each slot.
+        law: The prior on partitions, at its current parameters.
+        likelihood: The cluster likelihood, at its current hyperparameters.
+        tuning: Log step sizes and log fractions of points to update, set in warm-up.
+        learned: The names of the parameters of `law` that are sampled.
+    """
+
+    assignment: Assignment
+    stats: Stats
+    law: Law
+    likelihood: Likelihood
+    tuning: dict[str, Array]
+    learned: tuple[str, ...] = field(metadata=STATIC)
+
+    @property
+    def labels(self) -> Array:
+        """(N,) slot of each row."""
+        return self.assignment.labels
+
+
+class GibbsInfo(NamedTuple):
+    """Label-free summaries of the state after a step.
+
+    Attributes:
+        num_clusters: Occupied slots.
+        log_likelihood: log p(x | labels, hyperparameters).
+        log_joint: That plus log p(partition | r, alpha). Under the exchangeable law with r and
+            alpha fixed, the constant log Z_N is left out.
+        overflow: A move found no empty slot where the prior allows another cluster. The chain is
+            then confined to fewer clusters than the posterior holds: call `grow`.
+        acceptance: The acceptance rate of each Metropolis move.
+    """
+
+    num_clusters: Array
+    log_likelihood: Array
+    log_joint: Array
+    overflow: Array
+    acceptance: dict[str, Array]
+
+
+def grow(state: GibbsState, num_slots: int) -> GibbsState:
+    """The same state, or batch of states, with empty slots added to make `num_slots`."""
+    axis = state.labels.ndim - 1
+
+    def pad(leaf: Array) -> Array:
+        widths = [(0, 0)] * leaf.ndim
+        widths[axis] = (0, num_slots - leaf.shape[axis])
+        return jnp.pad(leaf, widths)
+
+    assignment = state.assignment._replace(sizes=pad(state.assignment.sizes))
+    return state.replace(assignment=assignment, stats=jax.tree.map(pad, state.stats))

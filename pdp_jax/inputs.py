@@ -1,0 +1,59 @@
+"""The user's rows and labels as arrays, or an error that says where they are wrong."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def column_names(X: Any) -> list[str] | None:
+    """The names of a data frame's columns."""
+    return [str(name) for name in X.columns] if hasattr(X, "columns") else None
+
+
+def as_rows(X: Any) -> np.ndarray:
+    """A finite (N, D) float64 array. A vector is one column."""
+    if hasattr(X, "toarray"):
+        raise ValueError("X is sparse; pass a dense array, such as X.toarray()")
+    try:
+        cells = np.ma.filled(X.astype(float), np.nan) if np.ma.isMA(X) else np.asarray(X)
+    except ValueError as error:
+        raise ValueError(f"X must have the same number of values in each row: {error}") from None
+    if cells.ndim not in (1, 2):
+        raise ValueError(f"X must have shape (rows, columns); got {cells.shape}")
+    cells = cells[:, None] if cells.ndim == 1 else cells
+    if not cells.size:
+        raise ValueError(f"X has no {'columns' if len(cells) else 'rows'}: shape {cells.shape}")
+    if cells.dtype.kind in "cmM":
+        raise ValueError(f"X must hold real numbers; got {cells.dtype}")
+    names = column_names(X) or [str(column) for column in range(cells.shape[1])]
+    rows = (
+        cells.astype(np.float64, copy=False) if cells.dtype.kind in "biuf" else _parse(cells, names)
+    )
+    if not np.isfinite(rows).all():
+        row, column = np.argwhere(~np.isfinite(rows))[0]
+        raise ValueError(
+            f"X has {rows[row, column]} at row {row}, column {names[column]}; "
+            "remove or fill the cells that are missing or infinite"
+        )
+    return rows
+
+
+def _parse(cells: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    rows = np.empty(cells.shape)
+    for column, name in enumerate(names):
+        try:
+            rows[:, column] = cells[:, column]
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"column {name} of X is not numeric: {error}") from None
+    return rows
+
+
+def as_labels(name: str, labels: Any, num_rows: int) -> np.ndarray:
+    """Labels of any type as integers 0..K-1."""
+    labels = np.asarray(labels)
+    if labels.shape != (num_rows,):
+        raise ValueError(f"{name} must have shape ({num_rows},), one per row; got {labels.shape}")
+    return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[
+        1
+    ]

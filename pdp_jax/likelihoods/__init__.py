@@ -1,0 +1,1 @@
+"""Cluster likelihoods: the protocol that the engines use, and the Gaussian family."""

@@ -1,0 +1,148 @@
+"""The protocol for a conjugate cluster likelihood, and batched operations on any such one."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from pdp_jax.pytrees import Pytree, in_blocks
+
+Stats = Any
+"""A pytree of sufficient statistics. All zeros stands for an empty cluster."""
+
+
+class Columns(Pytree):
+    """How rows in the user's units become rows for the sampler. This base class changes nothing."""
+
+    def encode(self, rows: np.ndarray) -> np.ndarray:
+        """Rows as the likelihood takes them."""
+        return rows
+
+    @property
+    def log_jacobian(self) -> float:
+        """What to add to a log density of one encoded row to put it in the user's units."""
+        return 0.0
+
+    @property
+    def dropped(self) -> dict[str, str]:
+        """The columns that are not used, each with the reason."""
+        return {}
+
+    def decode(self, description: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The output of `Likelihood.describe`, stacked over clusters, in the user's units."""
+        return description
+
+
+class Prepared(NamedTuple):
+    """Encoded rows, the likelihood for them, and the encoding."""
+
+    x: Array
+    likelihood: "Likelihood"
+    columns: Columns
+
+
+class Family(Protocol):
+    """What `fit` accepts as `likelihood`: a `Likelihood`, or a recipe that reads the data first."""
+
+    def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
+        """Encode an (N, D) float64 array whose columns are called `names`."""
+
+
+class Likelihood(Pytree):
+    """A distribution for the rows of one cluster, with a conjugate prior on its parameters.
+
+    A subclass is a frozen dataclass whose fields are the hyperparameters. It must define the first
+    four methods, each for one row and one cluster; the others have defaults.
+    """
+
+    def statistics(self, row: Array) -> Stats:
+        """Sufficient statistics of a cluster that holds only `row`, as floating-point arrays."""
+        raise NotImplementedError
+
+    def log_marginal(self, stats: Stats) -> Array:
+        """Log probability of a cluster's rows with its parameters integrated out; 0 if empty."""
+        raise NotImplementedError
+
+    def sample_parameters(self, key: Array, stats: Stats) -> Any:
+        """A draw of one cluster's parameters from their posterior."""
+        raise NotImplementedError
+
+    def log_likelihood(self, parameters: Any, row: Array) -> Array:
+        """Log probability of `row` given its cluster's parameters."""
+        raise NotImplementedError
+
+    def combine(self, stats: Stats, other: Stats, sign: int = 1) -> Stats:
+        """Statistics with the rows of `other` added or, if `sign` is -1, taken away."""
+        return jax.tree.map(lambda a, b: a + sign * b, stats, other)
+
+    def accumulate(self, x: Array, labels: Array, num_slots: int) -> Stats:
+        """Statistics of each slot, for a block of rows. Labels of `num_slots` are left out."""
+        rows = jax.vmap(self.statistics)(x)
+        return jax.tree.map(lambda leaf: jax.ops.segment_sum(leaf, labels, num_slots), rows)
+
+    def predictor(self, stats: Stats, *, normalized: bool = False) -> Any:
+        """Whatever `log_predictive` needs from a cluster, computed once for many rows.
+
+        `normalized` asks for a density that integrates to 1 over the row. It matters only to a
+        likelihood whose `log_marginal` is not itself normalised.
+        """
+        return stats, self.log_marginal(stats)
+
+    def log_predictive(self, predictor: Any, row: Array) -> Array:
+        """The change in a cluster's `log_marginal` if `row` joins it."""
+        stats, log_marginal = predictor
+        return self.log_marginal(self.combine(stats, self.statistics(row))) - log_marginal
+
+    def initialize(self, stats: Stats) -> Self:
+        """Starting hyperparameters for these clusters, stacked over slots."""
+        return self
+
+    def resample(self, key: Array, stats: Stats, parameters: Any) -> Self:
+        """Update learned hyperparameters, leaving their posterior given the labels invariant.
+
+        `stats` and `parameters`, a posterior draw, are stacked over slots, empty ones included.
+        The draw is discarded afterwards, so a step may condition on it or integrate it out.
+        """
+        return self
+
+    def trace(self) -> dict[str, Array]:
+        """Scalars to record in `result.posterior`."""
+        return {}
+
+    def describe(self, stats: Stats) -> dict[str, Array]:
+        """Posterior summaries of one cluster, for `result.clusters`."""
+        return {}
+
+    def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
+        """Take the rows as they are."""
+        likelihood = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), self)
+        return Prepared(jnp.asarray(rows, float), likelihood, Columns())
+
+
+def stats_size(likelihood: Likelihood, x: Array) -> int:
+    """How many numbers one cluster's statistics take."""
+    shapes = jax.eval_shape(lambda likelihood, x: likelihood.statistics(x[0]), likelihood, x)
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
+
+
+def block_size(likelihood: Likelihood, x: Array) -> int:
+    """A number of rows whose statistics fit in a processor's cache."""
+    return max(16, min(8192, 2**18 // stats_size(likelihood, x)))
+
+
+def summarize(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -> Stats:
+    """Statistics of every slot. Summing block by block bounds both memory and rounding error."""
+    size = block_size(likelihood, x)
+    if len(x) <= size:
+        return likelihood.accumulate(x, labels, num_slots)
+
+    def add(stats: Stats, block: tuple[Array, Array]) -> tuple[Stats, None]:
+        return jax.vmap(likelihood.combine)(stats, likelihood.accumulate(*block, num_slots)), None
+
+    one = likelihood.statistics(x[0])
+    empty = jax.tree.map(lambda leaf: jnp.zeros((num_slots, *leaf.shape), leaf.dtype), one)
+    return lax.scan(add, empty, (in_blocks(x, size), in_blocks(labels, size, num_slots)))[0]

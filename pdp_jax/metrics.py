@@ -1,0 +1,29 @@
+"""The paper's measures of agreement between a partition and true labels."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pdp_jax.inputs import as_labels
+from pdp_jax.summary import variation_of_information
+
+
+def agreement(labels: Any, found: np.ndarray) -> dict[str, float]:
+    """Score the integer partition `found` against true `labels` of any type.
+
+    Returns:
+        Adjusted mutual information "ami", adjusted Rand index "ari", variation of information
+        over log N "nvi", the Fowlkes-Mallows index, and |K - true K| / true K as "k_error".
+    """
+    from sklearn import metrics  # Slow to import, and only labelled data needs it.
+
+    truth = as_labels("labels", labels, len(found))
+    true_count = int(truth.max()) + 1
+    return {
+        "ami": float(metrics.adjusted_mutual_info_score(truth, found)),
+        "ari": float(metrics.adjusted_rand_score(truth, found)),
+        "nvi": variation_of_information(truth, found) / math.log(max(len(found), 2)),
+        "fowlkes_mallows": float(metrics.fowlkes_mallows_score(truth, found)),
+        "k_error": abs(len(np.unique(found)) - true_count) / true_count,
+    }

@@ -1,0 +1,152 @@
+"""What the draws say about rows: the posterior predictive density, and cluster membership."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import logsumexp
+
+from pdp_jax import partitions
+from pdp_jax.likelihoods.base import Likelihood, Stats, block_size, summarize
+from pdp_jax.priors.laws import Law
+from pdp_jax.pytrees import take
+from pdp_jax.summary import overlaps
+
+_BLOCK_CELLS = 2**18
+
+
+class Draws(NamedTuple):
+    """Draws along a leading axis: labels in the caller's row order, and the hyperparameters."""
+
+    labels: Any
+    law: Law
+    likelihood: Likelihood
+
+    def spaced(self, most: int) -> "Draws":
+        """At most `most` draws, evenly spread over the chains and their length."""
+        count = len(self.labels)
+        return take(self, np.linspace(0, count - 1, min(most, count)).astype(int))
+
+
+class _Mixture(NamedTuple):
+    likelihood: Likelihood
+    predictors: Any
+    log_weights: Array
+    occupied: Array
+
+
+def _log_shares(law: Law, sizes: Array) -> Array:
+    return jax.nn.log_softmax(law.log_slot_weights(sizes))
+
+
+def _score(likelihood: Likelihood, predictors: Any, rows: Array) -> Array:
+    """(T, C) log predictive density of each row in each slot."""
+    return jax.vmap(jax.vmap(likelihood.log_predictive, (None, 0)), (0, None))(predictors, rows)
+
+
+def _densities(likelihood: Likelihood, stats: Stats) -> Any:
+    return jax.vmap(partial(likelihood.predictor, normalized=True))(stats)
+
+
+def slots_for(labels: np.ndarray) -> int:
+    """Room for every label and one more, in a few sizes that share compiled code."""
+    return max(8, 2 ** (int(labels.max()) + 1).bit_length())
+
+
+@partial(jax.jit, static_argnums=2)
+def _mixtures(x: Array, draws: Draws, num_slots: int) -> _Mixture:
+    def mixture(draw: Draws) -> _Mixture:
+        stats = summarize(draw.likelihood, x, draw.labels, num_slots)
+        sizes = partitions.sizes(draw.labels, num_slots)
+        predictors = _densities(draw.likelihood, stats)
+        return _Mixture(draw.likelihood, predictors, _log_shares(draw.law, sizes), sizes > 0)
+
+    return lax.map(mixture, draws)
+
+
+def _log_joint(mixture: _Mixture, rows: Array) -> Array:
+    return _score(mixture.likelihood, mixture.predictors, rows) + mixture.log_weights[:, None]
+
+
+@jax.jit
+def _log_density(mixtures: _Mixture, rows: Array) -> Array:
+    each = lax.map(lambda mixture: logsumexp(_log_joint(mixture, rows), 0), mixtures)
+    return logsumexp(each, 0) - jnp.log(len(each))
+
+
+@jax.jit
+def _membership(mixtures: _Mixture, owners: Array, rows: Array) -> Array:
+    """Unnormalised weight of each summary cluster; `owners` (S, K, T) says which slots are its."""
+
+    def add(carry: tuple[Array, Array], inputs: tuple[_Mixture, Array]) -> tuple[Any, None]:
+        (top, total), (mixture, owner) = carry, inputs
+        scores = jnp.where(mixture.occupied[:, None], _log_joint(mixture, rows), -jnp.inf)
+        new_top = jnp.maximum(top, scores.max(0))
+        added = jnp.matmul(owner, jnp.exp(scores - new_top), precision="highest")
+        return (new_top, total * jnp.exp(top - new_top) + added), None
+
+    lowest = jnp.full(len(rows), jnp.finfo(rows.dtype).min)
+    start = lowest, jnp.zeros((owners.shape[1], len(rows)), rows.dtype)
+    return lax.scan(add, start, (mixtures, owners))[0][1]
+
+
+class Predictive:
+    """The distribution of one more row, averaged over draws of the partition and hyperparameters."""
+
+    def __init__(self, x: Array, draws: Draws, labels: np.ndarray) -> None:
+        # The fewer the rows, the more the draws differ, and the cheaper they are to average.
+        draws = draws.spaced(int(np.clip(2**15 // len(x), 16, 2048)))
+        num_slots = slots_for(draws.labels)
+        self._dtype, self._block = x.dtype, max(64, _BLOCK_CELLS // (num_slots * x.shape[1]))
+        self._mixtures = _mixtures(x, draws, num_slots)
+        owner = np.stack([overlaps(labels, draw, num_slots).argmax(0) for draw in draws.labels])
+        owners = owner[:, None, :] == np.arange(labels.max() + 1)[:, None]
+        self._owners = jax.device_put(owners.astype(x.dtype))
+
+    def _blocks(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+        """Blocks padded to one of two sizes, each with its true length."""
+        size = 64 if len(x) <= 256 else self._block
+        for start in range(0, len(x), size):
+            block = x[start : start + size].astype(self._dtype)
+            yield np.pad(block, ((0, size - len(block)), (0, 0)), "edge"), len(block)
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """(M,) log density of encoded rows, with the chance of a new cluster included."""
+        parts = [np.asarray(_log_density(self._mixtures, rows))[:n] for rows, n in self._blocks(x)]
+        return np.concatenate(parts, dtype=np.float64)
+
+    def membership(self, x: np.ndarray) -> Iterator[np.ndarray]:
+        """Block by block, the probability of each summary cluster, given that the row joins one."""
+        for rows, length in self._blocks(x):
+            weights = np.asarray(_membership(self._mixtures, self._owners, rows), np.float64)
+            yield (weights / weights.sum(0)).T[:length]
+
+
+@partial(jax.jit, static_argnums=3)
+def leave_one_out(x: Array, draws: Draws, points: Array, num_slots: int) -> Array:
+    """The log density of each of `points` as a new row, given all the other rows.
+
+    This is the harmonic mean, over draws, of its density given the other rows' labels.
+    """
+
+    def held_out(draw: Draws) -> Array:
+        likelihood, slots = draw.likelihood, jnp.arange(num_slots)
+        stats = summarize(likelihood, x, draw.labels, num_slots)
+        sizes = partitions.sizes(draw.labels, num_slots)
+
+        def one(inputs: tuple[Array, Array, Array]) -> Array:
+            row, label, scores = inputs
+            rest = likelihood.combine(take(stats, label), likelihood.statistics(row), -1)
+            own = likelihood.log_predictive(likelihood.predictor(rest, normalized=True), row)
+            shares = _log_shares(draw.law, sizes - (slots == label))
+            return logsumexp(jnp.where(slots == label, own, scores) + shares)
+
+        scores = _score(likelihood, _densities(likelihood, stats), x[points]).T
+        inputs = (x[points], draw.labels[points], scores)
+        return lax.map(one, inputs, batch_size=block_size(likelihood, x))
+
+    return jnp.log(len(draws.labels)) - logsumexp(-lax.map(held_out, draws), 0)

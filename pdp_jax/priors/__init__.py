@@ -1,0 +1,1 @@
+"""Priors on partitions: the formulas, their simulation, and NumPyro distributions over them."""

@@ -1,0 +1,179 @@
+"""The probability of a partition under each prior, for one set of parameters.
+
+Every law here is a product over points in order, and each factor depends on the labels only
+through the points' *ranks*: how many earlier points share their cluster. Rank 0 opens a cluster.
+"""
+
+import math
+from dataclasses import field
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from pdp_jax.priors import exchangeable
+from pdp_jax.pytrees import STATIC, Pytree
+
+
+class Law(Pytree):
+    """A prior in which each point joins a cluster, or opens one, in proportion to a weight.
+
+    Attributes:
+        alpha: Concentration.
+        max_clusters: No cluster opens once this many are open.
+    """
+
+    parameter_names: ClassVar[tuple[str, ...]]
+
+    alpha: Array
+    max_clusters: int | None = field(default=None, metadata=STATIC, kw_only=True)
+
+    def log_join(self, size: Array) -> Array:
+        """Log weight of joining a cluster of `size` >= 1."""
+        raise NotImplementedError
+
+    def _log_open(self, num_clusters: Array) -> Array:
+        return jnp.log(self.alpha)
+
+    def log_open(self, num_clusters: Array) -> Array:
+        """Log weight of opening a cluster beside `num_clusters` others."""
+        if self.max_clusters is None:
+            return self._log_open(num_clusters)
+        return jnp.where(num_clusters < self.max_clusters, self._log_open(num_clusters), -jnp.inf)
+
+    def log_slot_weights(self, sizes: Array) -> Array:
+        """Log weight of each slot for one more point. Empty slots share the weight of opening."""
+        num_clusters = (sizes > 0).sum()
+        empty = self.log_open(num_clusters) - jnp.log(jnp.maximum(len(sizes) - num_clusters, 1))
+        return jnp.where(sizes > 0, self.log_join(jnp.maximum(sizes, 1)), empty)
+
+    def _log_totals(self, ranks: Array, num_open: Array) -> Array:
+        """For each point, the log of the sum of the weights that it chose from."""
+        raise NotImplementedError
+
+    def log_terms(self, ranks: Array) -> Array:
+        """One term for each point. Their sum, less `log_constant`, is the log probability."""
+        opens = ranks == 0
+        num_open = jnp.cumsum(opens) - opens
+        chosen = jnp.where(opens, self.log_open(num_open), self.log_join(jnp.maximum(ranks, 1)))
+        return chosen - self._log_totals(ranks, num_open)
+
+    def log_constant(self, num_points: int) -> Array:
+        """The part of the normaliser that does not depend on the partition."""
+        return jnp.zeros_like(self.alpha)
+
+    def log_prob(self, ranks: Array) -> Array:
+        """Log probability of the partition with these ranks."""
+        return self.log_terms(ranks).sum() - self.log_constant(len(ranks))
+
+
+class _Powered(Law):
+    parameter_names = ("r", "alpha")
+
+    r: Array
+
+    def log_join(self, size: Array) -> Array:
+        return self.r * jnp.log(size.astype(self.r.dtype))
+
+
+class SequentialLaw(_Powered):
+    """The Powered Dirichlet Process: Eq. 9 of Poux-Medard, Velcin and Loudcher (2023).
+
+    Attributes:
+        moderate: A promise that `is_moderate` holds. Under `vmap` both sides of a branch run,
+            so this spares the slow sums in logs.
+    """
+
+    moderate: bool = field(default=False, metadata=STATIC, kw_only=True)
+
+    def _log_totals(self, ranks: Array, num_open: Array) -> Array:
+        if self.moderate:
+            log_sums = _log_power_sums(self.r, ranks)
+        else:
+            moderate = is_moderate(self.r, len(ranks))
+            branch = jnp.where(moderate, 0, jnp.where(self.r > 0, 1, 2))
+            # Each branch sees only an r that it can handle, which keeps gradients finite.
+            log_sums = lax.switch(
+                branch,
+                [
+                    lambda: _log_power_sums(jnp.where(moderate, self.r, 1), ranks),
+                    lambda: _log_steep_sums(jnp.where(self.r > 1, self.r, 1), ranks),
+                    lambda: _log_falling_sums(jnp.where(self.r < -1, self.r, -1), ranks),
+                ],
+            )
+        before = jnp.pad(log_sums[:-1], (1, 0), constant_values=-jnp.inf)
+        return jnp.logaddexp(before, self.log_open(num_open))
+
+
+def is_moderate(r: Array | float, num_points: int) -> Array | bool:
+    """Whether running sums of size^r neither overflow nor cancel in float32."""
+    return (r >= -1) & (r * math.log(num_points) < 70)
+
+
+def _growth(r: Array, ranks: Array) -> tuple[Array, Array]:
+    """log (c + 1)^r, and the share of it that is new, 1 - (c / (c + 1))^r, at each rank c."""
+    safe = jnp.maximum(ranks, 1).astype(r.dtype)
+    share = jnp.where(ranks == 0, 1, -jnp.expm1(-r * jnp.log1p(1 / safe)))
+    return r * jnp.log(ranks.astype(r.dtype) + 1), share
+
+
+def _log_power_sums(r: Array, ranks: Array) -> Array:
+    """Log of the sum over clusters of size^r, just after each point."""
+    log_power, share = _growth(r, ranks)
+    sums = jnp.cumsum(jnp.exp(log_power) * share)
+    return jnp.log(jnp.maximum(sums, 1 / len(ranks)))
+
+
+def _log_steep_sums(r: Array, ranks: Array) -> Array:
+    """The same for large r, where the powers overflow."""
+    log_power, share = _growth(r, ranks)
+    return lax.cumlogsumexp(log_power + jnp.log(share))
+
+
+def _log_falling_sums(r: Array, ranks: Array) -> Array:
+    """The same for r < -1, where running forwards cancels: work back from the final sizes."""
+    log_power, share = _growth(r, ranks)
+    opens = ranks == 0
+    reached = jnp.zeros(len(ranks) + 1, jnp.int32).at[ranks].add(1)
+    of_size = reached[:-1] - reached[1:]
+    log_sizes = jnp.log(jnp.arange(1, len(ranks) + 1, dtype=r.dtype))
+    negligible = r * log_sizes[-1] - 100
+    final = jnp.where(of_size > 0, r * log_sizes + jnp.log(jnp.maximum(of_size, 1)), negligible)
+    drops = jnp.where(opens, negligible, log_power + jnp.log(jnp.abs(share)))
+    terms = jnp.append(drops[1:], lax.cumlogsumexp(final)[-1])
+    log_with_unopened = lax.cumlogsumexp(terms, reverse=True)
+    unopened = opens.sum() - jnp.cumsum(opens)
+    # While clusters are still to open, alpha is in the total and hides what cancels here.
+    rest = jnp.log(jnp.maximum(jnp.exp(log_with_unopened) - unopened, 1e-12))
+    return jnp.where(unopened > 0, rest, log_with_unopened)
+
+
+class ExchangeableLaw(_Powered):
+    """The law proportional to alpha^K times the product of Gamma(size)^r."""
+
+    def _log_totals(self, ranks: Array, num_open: Array) -> Array:
+        return jnp.zeros_like(self.alpha)
+
+    def log_constant(self, num_points: int) -> Array:
+        return exchangeable.log_normalizer(self.alpha, self.r, num_points)
+
+
+class PitmanYorLaw(Law):
+    """The Pitman-Yor process: join with weight size - discount, open with alpha + K discount."""
+
+    parameter_names = ("discount", "alpha")
+
+    discount: Array
+
+    def log_join(self, size: Array) -> Array:
+        return jnp.log(size - self.discount)
+
+    def _log_open(self, num_clusters: Array) -> Array:
+        return jnp.log(self.alpha + num_clusters * self.discount)
+
+    def _log_totals(self, ranks: Array, num_open: Array) -> Array:
+        extra = self.alpha
+        if self.max_clusters is not None:
+            full = num_open >= self.max_clusters
+            extra = jnp.where(full, -self.max_clusters * self.discount, extra)
+        return jnp.log(jnp.arange(len(ranks)) + extra)

@@ -1,0 +1,47 @@
+"""Frozen dataclasses that pass through `jit` and `vmap`, and leafwise operations on them."""
+
+import dataclasses
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+Tree = TypeVar("Tree")
+
+STATIC = {"static": True}
+"""Field metadata: the value is part of the compiled program, not an array."""
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+class Pytree:
+    """Base class that makes each subclass a frozen dataclass and a JAX pytree."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+
+def take(tree: Tree, index: Any) -> Tree:
+    """Index the leading axes of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def select(mask: Array, chosen: Tree, other: Tree) -> Tree:
+    """Leafwise `where`, with `mask` lined up with the leading axes of `other`."""
+
+    def where(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.expand_dims(mask, range(jnp.ndim(mask), jnp.ndim(b))), a, b)
+
+    return jax.tree.map(where, chosen, other)
+
+
+def in_blocks(rows: Array, max_size: int, fill: int = 0) -> Array:
+    """Cut the leading axis into equal blocks of at most `max_size`, padding the last."""
+    count = -(-len(rows) // max_size)
+    size = -(-len(rows) // count)
+    padding = [(0, count * size - len(rows))] + [(0, 0)] * (rows.ndim - 1)
+    return jnp.pad(rows, padding, constant_values=fill).reshape(count, size, *rows.shape[1:])

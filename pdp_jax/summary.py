@@ -1,0 +1,146 @@
+"""One partition to stand for many draws: the one with least expected variation of information.
+
+With phi(n) = n log n, N times the variation of information between partitions c and z is
+
+    sum_k phi(size of c_k) + sum_j phi(size of z_j) - 2 sum_kj phi(size of their overlap).
+
+Everything works from tables of overlaps, so no N x N matrix is built. The loss is that of Wade and
+Ghahramani (2018), here without their lower bound.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import xlogy
+
+_NUM_STARTS = 3
+_NUM_CANDIDATES = 16
+_MAX_PASSES = 50
+_BLOCK = 2**15
+
+
+class Summary(NamedTuple):
+    """Labels 0..K-1 with the largest cluster first, and the share of draws that back each."""
+
+    labels: np.ndarray
+    certainty: np.ndarray
+
+
+def _phi(counts: np.ndarray) -> np.ndarray:
+    return xlogy(counts, counts)
+
+
+def overlaps(a: np.ndarray, b: np.ndarray, width: int = 0) -> np.ndarray:
+    """The number of points with each pair of labels, with at least `width` columns for `b`."""
+    rows, width = int(a.max()) + 1, max(width, int(b.max()) + 1)
+    return np.bincount(a.astype(np.int64) * width + b, minlength=rows * width).reshape(rows, width)
+
+
+def variation_of_information(a: np.ndarray, b: np.ndarray) -> float:
+    """The distance between two partitions, in nats."""
+    table = overlaps(a, b)
+    total = _phi(table.sum(0)).sum() + _phi(table.sum(1)).sum() - 2 * _phi(table).sum()
+    return max(float(total) / len(a), 0.0)
+
+
+class _Search:
+    """Local search over groups: sets of points that every draw keeps together."""
+
+    def __init__(self, draws: np.ndarray, weights: np.ndarray) -> None:
+        self.num_draws, self.weights = len(draws), weights
+        offsets = np.cumsum(np.append(0, draws.max(1) + 1))
+        cells = (draws.T + offsets[:-1].astype(np.int32)).ravel()
+        starts = np.arange(0, cells.size + 1, len(draws))
+        # One row for each group, one column for each cluster of each draw.
+        self.member = sparse.csr_array(
+            (np.ones(cells.size), cells, starts), (len(weights), offsets[-1])
+        )
+        self.cells = cells.reshape(-1, len(draws))
+
+    def table(self, labels: np.ndarray) -> np.ndarray:
+        """Overlaps with every drawn cluster; the last row is an empty cluster."""
+        shape = (labels.max() + 2, len(labels))
+        owner = sparse.csr_array((self.weights, (labels, np.arange(len(labels)))), shape)
+        return (owner @ self.member).toarray()
+
+    def costs(self, table: np.ndarray) -> np.ndarray:
+        """Each cluster's share of the loss, without the part that depends on the draws alone."""
+        return _phi(table.sum(-1) / self.num_draws) - 2 * _phi(table).sum(-1) / self.num_draws
+
+    def loss(self, labels: np.ndarray) -> float:
+        return float(self.costs(self.table(labels)).sum())
+
+    def improve(self, labels: np.ndarray) -> np.ndarray:
+        for _ in range(_MAX_PASSES):
+            labels = np.unique(labels, return_inverse=True)[1]
+            table = self.table(labels)
+            better = self._merge(labels, table)
+            better = self._move(labels, table) if better is None else better
+            if better is None:
+                break
+            labels = better
+        return labels
+
+    def _merge(self, labels: np.ndarray, table: np.ndarray) -> np.ndarray | None:
+        """Merge the disjoint pairs of clusters that lower the loss most."""
+        costs, present = self.costs(table), (table > 0).astype(np.float32)
+        pairs = np.argwhere(np.triu(present @ present.T, 1))
+        changes = np.array([self.costs(table[pair].sum(0)) - costs[pair].sum() for pair in pairs])
+        target, touched = np.arange(len(table)), np.zeros(len(table), bool)
+        for pair in pairs[np.argsort(changes)[: np.sum(changes < -1e-9)]]:
+            if not touched[pair].any():
+                target[pair[1]], touched[pair] = pair[0], True
+        return target[labels] if touched.any() else None
+
+    def _move(self, labels: np.ndarray, table: np.ndarray) -> np.ndarray | None:
+        """Move groups to their best clusters at once, halving their number until the loss falls."""
+        sizes = table.sum(1) / self.num_draws
+        entering = (_phi(table + 1) - _phi(table)).T * (2 / self.num_draws)
+        leaving = (_phi(table) - _phi(np.maximum(table - 1, 0))) * (2 / self.num_draws)
+        gains, targets = np.empty(len(labels)), np.empty_like(labels)
+        for start in range(0, len(labels), _BLOCK):
+            block = np.s_[start : start + _BLOCK]
+            own = labels[block]
+            gain = self.member[block] @ entering - (_phi(sizes + 1) - _phi(sizes))
+            gain[np.arange(len(own)), own] = -np.inf
+            stay = leaving[own[:, None], self.cells[block]].sum(1)
+            stay -= _phi(sizes[own]) - _phi(sizes[own] - 1)
+            gains[block], targets[block] = gain.max(1) - stay, gain.argmax(1)
+        movers = np.argsort(-gains)[: np.sum(gains > 1e-9)]
+        loss = self.costs(table).sum()
+        while len(movers):
+            moved = labels.copy()
+            moved[movers] = targets[movers]
+            if self.loss(moved) < loss - 1e-9:
+                return moved
+            movers = movers[: len(movers) // 2]
+        return None
+
+
+def summarize_draws(draws: np.ndarray) -> Summary:
+    """Search for the best summary of (S, N) draws, from the best of the draws and from one cluster.
+
+    The result is a local minimum, no worse than any start.
+    """
+    signature = np.zeros(draws.shape[1], np.uint64)
+    for draw in draws:
+        signature = (signature ^ (signature >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+        signature += draw.astype(np.uint64) + np.uint64(1)
+    _, first, group, weights = np.unique(
+        signature, return_index=True, return_inverse=True, return_counts=True
+    )
+    grouped = draws[:, first]
+    search = _Search(grouped, weights.astype(np.float64))
+    candidates = sorted(grouped[:: -(-len(draws) // _NUM_CANDIDATES)], key=search.loss)
+    starts = [*candidates[:_NUM_STARTS], np.zeros_like(first)]
+    labels = min(map(search.improve, starts), key=search.loss)
+    labels = np.unique(labels, return_inverse=True)[1]
+    # A drawn cluster stands for the summary cluster that it shares most points with.
+    backed = search.table(labels).argmax(0)[search.cells] == labels[:, None]
+    return Summary(_largest_first(labels[group]), backed.mean(1)[group])
+
+
+def _largest_first(labels: np.ndarray) -> np.ndarray:
+    _, first, sizes = np.unique(labels, return_index=True, return_counts=True)
+    return np.argsort(np.lexsort((first, -sizes)))[labels]

@@ -1,0 +1,126 @@
+"""The result of a sweep over r, and the scores that compare its fits."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy.special import logsumexp
+
+from pdp_jax import partitions
+from pdp_jax.metrics import agreement
+from pdp_jax.model import MAX_NORMALIZED_ROWS
+from pdp_jax.predictive import Draws, leave_one_out, slots_for
+from pdp_jax.priors.laws import ExchangeableLaw
+from pdp_jax.results import FitResult
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@partial(jax.jit, static_argnums=3)
+def _prior_ratios(draws: Draws, order: Array, r: Array, num_slots: int) -> Array:
+    """For each draw, how much higher its log prior is at `r` than at its own r."""
+
+    def ratio(draw: Draws) -> Array:
+        ranks = partitions.ranks(draw.labels[order], num_slots)
+        laws = jax.tree.map(lambda *both: jnp.stack(both), draw.law.replace(r=r), draw.law)
+        terms = jax.vmap(
+            lambda law: jnp.append(law.log_terms(ranks), -law.log_constant(len(ranks)))
+        )(laws)
+        return (terms[0] - terms[1]).sum()
+
+    return lax.map(ratio, draws)
+
+
+class SweepResult(Sequence[FitResult]):
+    """One `FitResult` for each value of `r`, in the order given."""
+
+    def __init__(self, r: np.ndarray, fits: list[FitResult], labels: np.ndarray | None) -> None:
+        self.r, self._fits, self._labels = r, fits, labels
+        self._slots = max(slots_for(fit.draws) for fit in fits)
+
+    def __len__(self) -> int:
+        return len(self._fits)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._fits[index]
+
+    @cached_property
+    def log_evidence(self) -> np.ndarray:
+        """log p(X | r) for each r, less that of the best.
+
+        Only the prior depends on r, so neighbouring values are linked by a geometric bridge
+        (Meng and Wong, 1996) between their draws. NaN under the exchangeable law when there are
+        too many rows to normalise it.
+        """
+        order, law = self[0].order, self[0]._pooled.law
+        most = int(np.clip(2**21 // len(order), 16, 4000))
+        if isinstance(law, ExchangeableLaw):
+            if len(order) > MAX_NORMALIZED_ROWS:
+                return np.full(len(self), np.nan)
+            most = int(np.clip(2**26 // len(order) ** 2, 8, most))
+
+        def half_step(source: int, target: int) -> float:
+            draws, r = (
+                self[source]._pooled.spaced(most),
+                np.asarray(self.r[target], law.alpha.dtype),
+            )
+            ratios = np.asarray(_prior_ratios(draws, order, r, self._slots), np.float64)
+            return float(logsumexp(ratios / 2))
+
+        rising = np.argsort(self.r)
+        evidence = np.zeros(len(self))
+        for low, high in zip(rising[:-1], rising[1:], strict=True):
+            evidence[high] = evidence[low] + half_step(low, high) - half_step(high, low)
+        return evidence - evidence.max()
+
+    @cached_property
+    def loo(self) -> np.ndarray:
+        """For each r, the mean leave-one-out log predictive density of up to 2,000 rows."""
+        data = self[0]._data
+        width = data.x.shape[1]
+        points = np.random.default_rng(0).permutation(len(data.x))[: 2000 if width <= 50 else 200]
+        most = int(np.clip(2**22 // (len(points) * width**2), 16, 128))
+        scores = [leave_one_out(data.x, f._pooled.spaced(most), points, self._slots) for f in self]
+        return np.mean(scores, 1, dtype=np.float64) + data.columns.log_jacobian
+
+    @property
+    def best_index(self) -> int:
+        """The position of the r with the highest evidence, or the highest `loo` if that is NaN."""
+        return int(np.argmax(self.loo if np.isnan(self.log_evidence[0]) else self.log_evidence))
+
+    @property
+    def best(self) -> FitResult:
+        """The fit at `best_index`."""
+        return self._fits[self.best_index]
+
+    def table(self, labels: Any = None) -> "pd.DataFrame":
+        """One row for each r; with true `labels`, here or in `sweep`, also the paper's metrics."""
+        import pandas as pd  # Slow to import, and only tables need it.
+
+        labels = self._labels if labels is None else labels
+        rows = [
+            {
+                "r": self.r[i],
+                "num_clusters": fit.num_clusters,
+                "mean_clusters": fit.posterior["num_clusters"].mean(),
+                "alpha": fit.posterior["alpha"].mean(dtype=np.float64),
+                "log_evidence": self.log_evidence[i],
+                "loo": self.loo[i],
+                "log_likelihood": fit.posterior["log_likelihood"].mean(dtype=np.float64),
+                "certainty": fit.certainty.mean(),
+                "rhat": max(fit.rhat[name] for name in ("num_clusters", "log_joint")),
+                "ess": min(fit.ess[name] for name in ("num_clusters", "log_joint")),
+                "best": i == self.best_index,
+            }
+            | ({} if labels is None else agreement(labels, fit.labels))
+            for i, fit in enumerate(self._fits)
+        ]
+        return pd.DataFrame(rows)
+
+    def __repr__(self) -> str:
+        return str(self.table().to_string(index=False, float_format="{:.3f}".format))

@@ -1,0 +1,74 @@
+"""Random variates as plain functions of uniforms.
+
+Each call into JAX's generator adds about a tenth of a second of compilation on a CPU, and
+`jax.random.gamma` close to one. So a move draws all its uniforms at once and transforms them.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+_ATTEMPTS = 6
+GAMMA_UNIFORMS = 2 * _ATTEMPTS + 1
+
+
+def uniforms(key: Array, *shapes: tuple[int, ...]) -> list[Array]:
+    """One array of uniforms strictly inside (0, 1) for each shape."""
+    sizes = [math.prod(shape) for shape in shapes]
+    flat = jax.random.uniform(key, (sum(sizes),))
+    parts = jnp.split(jnp.maximum(flat, jnp.finfo(flat.dtype).epsneg), np.cumsum(sizes)[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def normal(u: Array) -> Array:
+    """Standard normal variates."""
+    return math.sqrt(2) * lax.erf_inv(2 * u - 1)
+
+
+def gamma(u: Array, shape: Array) -> Array:
+    """Gamma(shape, 1) variates from uniforms with a leading axis of `GAMMA_UNIFORMS`.
+
+    Marsaglia and Tsang's (2000) rejection method for shape + 1, scaled down to shape. Each
+    attempt fails less than one time in 20, so all fail less often than a float32 uniform is 0.
+    """
+    d = shape + 2 / 3
+    z = normal(u[:_ATTEMPTS])
+    t = jnp.maximum(z * lax.rsqrt(9 * d), -1.0)
+    excess = t * (3 + t * (3 + t))  # (1 + t)^3 - 1, which would cancel for large shapes
+    accepted = jnp.log(u[_ATTEMPTS:-1]) < z**2 / 2 + d * (3 * jnp.log1p(t) - excess)
+    value = d
+    for attempt in range(_ATTEMPTS):
+        value = jnp.where(accepted[attempt], d * (1 + excess[attempt]), value)
+    return value * u[-1] ** (1 / shape)
+
+
+def integer(u: Array, stop: Array | int) -> Array:
+    """Integers in 0..stop-1."""
+    return jnp.minimum((u * stop).astype(jnp.int32), stop - 1)
+
+
+def categorical(u: Array, weights: Array) -> Array:
+    """Indices along the first axis, drawn in proportion to non-negative `weights`."""
+    size = len(weights)
+    below = jnp.tensordot(np.tri(size, dtype=weights.dtype), weights, 1, precision="highest")
+    # Naming the last positive weight under the threshold, in place of counting, means that
+    # rounding can never choose an index whose weight is zero.
+    reached = (weights > 0) & (below - weights <= u * below[-1])
+    index = lax.broadcasted_iota(jnp.int32, weights.shape, 0)
+    return jnp.where(reached, index, 0).max(0)
+
+
+def scattered_order(u: Array, num_points: int, positions: np.ndarray) -> Array:
+    """The points at `positions` in a random tour of all points, without the cost of a sort.
+
+    The tour has a random start and direction, and strides by the golden section, so any stretch
+    of it is spread evenly over the rows and is as likely as its own reverse.
+    """
+    stride = round(0.618 * num_points)
+    while math.gcd(stride, num_points) != 1:
+        stride += 1
+    offsets = (positions.astype(np.int64) * stride % num_points).astype(np.int32)
+    return (integer(u[0], num_points) + jnp.where(u[1] < 0.5, offsets, -offsets)) % num_points
