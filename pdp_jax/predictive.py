@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.scipy.special import logsumexp
 
 from pdp_jax import partitions
-from pdp_jax.likelihoods.base import Likelihood, Stats, block_size, summarize
+from pdp_jax.likelihoods.base import Likelihood, block_size, densities, score, summarize
 from pdp_jax.priors.laws import Law
 from pdp_jax.pytrees import take
 from pdp_jax.summary import overlaps
@@ -43,15 +43,6 @@ def _log_shares(law: Law, sizes: Array) -> Array:
     return jax.nn.log_softmax(law.log_slot_weights(sizes))
 
 
-def _score(likelihood: Likelihood, predictors: Any, rows: Array) -> Array:
-    """(T, C) log predictive density of each row in each slot."""
-    return jax.vmap(jax.vmap(likelihood.log_predictive, (None, 0)), (0, None))(predictors, rows)
-
-
-def _densities(likelihood: Likelihood, stats: Stats) -> Any:
-    return jax.vmap(partial(likelihood.predictor, normalized=True))(stats)
-
-
 def slots_for(labels: np.ndarray) -> int:
     """Room for every label and one more, in a few sizes that share compiled code."""
     return max(8, 2 ** (int(labels.max()) + 1).bit_length())
@@ -62,14 +53,14 @@ def _mixtures(x: Array, draws: Draws, num_slots: int) -> _Mixture:
     def mixture(draw: Draws) -> _Mixture:
         stats = summarize(draw.likelihood, x, draw.labels, num_slots)
         sizes = partitions.sizes(draw.labels, num_slots)
-        predictors = _densities(draw.likelihood, stats)
+        predictors = densities(draw.likelihood, stats)
         return _Mixture(draw.likelihood, predictors, _log_shares(draw.law, sizes), sizes > 0)
 
     return lax.map(mixture, draws)
 
 
 def _log_joint(mixture: _Mixture, rows: Array) -> Array:
-    return _score(mixture.likelihood, mixture.predictors, rows) + mixture.log_weights[:, None]
+    return score(mixture.likelihood.log_predictive, mixture.predictors, rows) + mixture.log_weights[:, None]
 
 
 @jax.jit
@@ -145,7 +136,7 @@ def leave_one_out(x: Array, draws: Draws, points: Array, num_slots: int) -> Arra
             shares = _log_shares(draw.law, sizes - (slots == label))
             return logsumexp(jnp.where(slots == label, own, scores) + shares)
 
-        scores = _score(likelihood, _densities(likelihood, stats), x[points]).T
+        scores = score(likelihood.log_predictive, densities(likelihood, stats), x[points]).T
         inputs = (x[points], draw.labels[points], scores)
         return lax.map(one, inputs, batch_size=block_size(likelihood, x))
 

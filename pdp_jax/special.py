@@ -4,10 +4,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-# Up to these sizes, formulas written out entry by entry fuse into one vectorised loop, which on a
-# CPU is several times faster than a LAPACK call or a matrix product.
-_UNROLLED_FACTOR = 3
-_UNROLLED_PRODUCT = 12
+# Up to this size, a product written out entry by entry fuses into one vectorised loop, which on a
+# CPU is several times faster than a matrix multiplication.
+_UNROLLED_PRODUCT = 6
+
+
+def running_sum(values: Array) -> Array:
+    """The cumulative sum along the last axis.
+
+    On a CPU, XLA pads the axis to a multiple of 16 and fuses whatever computes `values` into that
+    padding, where it is not vectorised. Filling the axis with real entries is three times faster.
+    """
+    size = values.shape[-1]
+    filled = jnp.concatenate([values, values[..., : -size % 16]], -1)
+    return jnp.cumsum(filled, -1)[..., :size]
 
 
 def log_rising(a: Array, n: ArrayLike) -> Array:
@@ -31,28 +41,33 @@ def whitener(matrix: Array) -> tuple[Array, Array]:
 
     Both are always finite. A matrix whose smallest directions are lost to rounding, such as the
     scatter of a cluster that holds one extreme outlier, is treated as its diagonal.
+
+    This is Gaussian elimination in plain array operations, about as fast as LAPACK at these sizes.
+    jaxlib's batched LAPACK calls can deadlock when as many run at once as there are cores.
     """
     size = matrix.shape[-1]
-    eye = jnp.eye(size, dtype=matrix.dtype)
+    index = jnp.arange(size)
+
+    def pivot(work: Array, i: Array | int) -> tuple[Array, Array]:
+        row = work[..., i, :]
+        factors = jnp.where(index > i, row / row[..., i, None], 0)
+        # The added 1 leaves minus the factors in the cleared column: the inverse, built in place.
+        return factors, row + (index == i)
+
+    def eliminate(i: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        work, factors, row = carry
+        work -= factors[..., :, None] * row[..., None, :]
+        return work, *pivot(work, i + 1)
+
     variances = _diagonal(matrix)
-    if size <= _UNROLLED_FACTOR:
-        rows: list[Array] = []
-        for i in range(size):
-            loadings = [sum(row[..., j] * matrix[..., i, j] for j in range(i)) for row in rows]
-            residual = eye[i] - sum(
-                jnp.expand_dims(a, -1) * row for a, row in zip(loadings, rows, strict=True)
-            )
-            pivot = matrix[..., i, i] - sum(a**2 for a in loadings)
-            rows.append(residual * lax.rsqrt(pivot)[..., None])
-        root = jnp.stack(rows, -2)
-    else:
-        lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
-        root = lax.linalg.triangular_solve(
-            lower, jnp.broadcast_to(eye, matrix.shape), left_side=True, lower=True
-        )
-    resolved = (_diagonal(root) ** 2 * variances < 0.25 / jnp.finfo(matrix.dtype).eps).all(-1)
-    root = jnp.where(resolved[..., None, None], root, eye * lax.rsqrt(variances)[..., None])
-    return root, jnp.log(_diagonal(root)).sum(-1)
+    scales = lax.rsqrt(variances)
+    unit = matrix * scales[..., :, None] * scales[..., None, :]
+    work = lax.fori_loop(0, size - 1, eliminate, (unit, *pivot(unit, 0)), unroll=size <= 2)[0]
+    pivots = _diagonal(work)
+    resolved = (pivots > 4 * jnp.finfo(matrix.dtype).eps).all(-1, keepdims=True)
+    norms = lax.rsqrt(jnp.where(resolved, pivots, 1))
+    lower = jnp.where(resolved[..., None] & (index[:, None] > index), work, index[:, None] == index)
+    return lower * norms[..., :, None] * scales[..., None, :], jnp.log(norms * scales).sum(-1)
 
 
 def _diagonal(matrix: Array) -> Array:

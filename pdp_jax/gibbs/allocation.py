@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from pdp_jax import partitions, variates
-from pdp_jax.likelihoods.base import Likelihood, Stats, block_size
+from pdp_jax.likelihoods.base import Likelihood, Stats, block_size, densities, score, stats_size
 from pdp_jax.pytrees import take
 
 _GROWTH = 1.5
@@ -45,6 +45,16 @@ def _batches(num_points: int, max_size: int) -> tuple[np.ndarray, np.ndarray]:
     return positions, positions < np.array(edges[1:])[:, None]
 
 
+def _side_scores(likelihood: Likelihood, stats: Stats, rows: Array, sides: Array) -> Array:
+    """(2, C) log predictive density of each row on its own two sides."""
+    predictors = densities(likelihood, stats)
+    if stats_size(likelihood, rows) < len(jax.tree.leaves(stats)[0]):
+        own = jax.vmap(jax.vmap(likelihood.log_predictive), (0, None))
+        return own(take(predictors, sides), rows)
+    # Scoring every side is cheaper than copying a large predictor for each row.
+    return jnp.take_along_axis(score(likelihood.log_predictive, predictors, rows), sides, 0)
+
+
 def allocate(
     key: Array,
     likelihood: Likelihood,
@@ -72,13 +82,9 @@ def allocate(
         carry: tuple[Stats, Array], batch: tuple[Array, ...]
     ) -> tuple[tuple[Stats, Array], tuple[Array, Array]]:
         (stats, sizes), (rows, pair, given, u) = carry, batch
-        predictors = jax.vmap(lambda stats: likelihood.predictor(stats, normalized=True))(stats)
-        first = 2 * jnp.minimum(pair, num_pairs - 1)
-        left, right = (
-            jax.vmap(likelihood.log_predictive)(take(predictors, side), rows) + jnp.log(sizes[side])
-            for side in (first, first + 1)
-        )
-        odds = right - left
+        sides = 2 * jnp.minimum(pair, num_pairs - 1) + jnp.arange(2)[:, None]
+        scores = _side_scores(likelihood, stats, rows, sides) + jnp.log(sizes[sides])
+        odds = scores[1] - scores[0]
         side = jnp.where(given < 0, jnp.log(u / (1 - u)) < odds, given).astype(jnp.int32)
         group = jnp.minimum(2 * pair + side, 2 * num_pairs)
         stats = jax.vmap(likelihood.combine)(stats, likelihood.accumulate(rows, group, len(sizes)))

@@ -1,6 +1,7 @@
 """One chain of the sampler, as pure `init` and `step` functions with a fixed number of slots."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from pdp_jax import checks
 from pdp_jax.gibbs import collapsed, hyper, parallel, split_merge
 from pdp_jax.gibbs.schedule import schedule
 from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
-from pdp_jax.likelihoods.base import Likelihood, stats_size, summarize
+from pdp_jax.likelihoods.base import Likelihood, score, stats_size, summarize
 from pdp_jax.priors.distributions import PartitionDistribution
 from pdp_jax.priors.laws import Law
 
@@ -90,9 +91,9 @@ def step(
 
     parameters = jax.vmap(likelihood.sample_parameters)(keys[5:], stats)
     if work.parallel:
-        score = jax.vmap(jax.vmap(likelihood.log_likelihood, (None, 0)), (0, None))
+        scores = partial(score, likelihood.log_likelihood, parameters)
         assignment, acceptance["parallel"] = parallel.sweep(
-            keys[1], law, lambda rows: score(parameters, rows), x, assignment, tuned["parallel"]
+            keys[1], law, scores, x, assignment, tuned["parallel"]
         )
         stats = summarize(likelihood, x, assignment.labels, num_slots)
     likelihood = likelihood.resample(keys[2], stats, parameters)

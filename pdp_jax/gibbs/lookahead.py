@@ -15,6 +15,7 @@ from jax.scipy.special import logsumexp
 
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.priors.laws import Law, SequentialLaw
+from pdp_jax.special import running_sum
 
 
 class Lookahead(NamedTuple):
@@ -36,7 +37,7 @@ def stretch_of(law: Law, num_points: int) -> np.ndarray:
     if not isinstance(law, SequentialLaw):
         return np.zeros(num_points, np.int32)
     index = np.arange(num_points)
-    return np.minimum(index, math.sqrt(8) * np.sqrt(index)).astype(np.int32)
+    return np.minimum(index, 2 * np.sqrt(index)).astype(np.int32)
 
 
 def lookahead(law: Law, assignment: Assignment) -> Lookahead:
@@ -62,5 +63,5 @@ def lookahead(law: Law, assignment: Assignment) -> Lookahead:
     # The end of a stretch speaks for half the points on either side of it; a point is on
     # average halfway through its own stretch, with only the points after it left to affect.
     following = np.append(widths[1:] + 1, 0) / 2
-    later = lax.cumsum(log_ratio * ((widths - 1) / 2 + following), 2, reverse=True)
+    later = running_sum((log_ratio * ((widths - 1) / 2 + following))[..., ::-1])[..., ::-1]
     return Lookahead(later[0, :-1], -later[1, :-1], later[0, -1])

@@ -1,7 +1,7 @@
 """The protocol for a conjugate cluster likelihood, and batched operations on any such one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax
@@ -146,3 +146,13 @@ def summarize(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -
     one = likelihood.statistics(x[0])
     empty = jax.tree.map(lambda leaf: jnp.zeros((num_slots, *leaf.shape), leaf.dtype), one)
     return lax.scan(add, empty, (in_blocks(x, size), in_blocks(labels, size, num_slots)))[0]
+
+
+def score(log_density: Callable[[Any, Array], Array], clusters: Any, rows: Array) -> Array:
+    """(T, C) values of `log_likelihood` or `log_predictive`, for T clusters and C rows."""
+    return jax.vmap(jax.vmap(log_density, (None, 0)), (0, None))(clusters, rows)
+
+
+def densities(likelihood: Likelihood, stats: Stats) -> Any:
+    """The normalised predictor of every slot."""
+    return jax.vmap(lambda stats: likelihood.predictor(stats, normalized=True))(stats)

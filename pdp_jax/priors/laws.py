@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from pdp_jax.priors import exchangeable
 from pdp_jax.pytrees import STATIC, Pytree
+from pdp_jax.special import running_sum
 
 
 class Law(Pytree):
@@ -87,22 +88,19 @@ class SequentialLaw(_Powered):
     moderate: bool = field(default=False, metadata=STATIC, kw_only=True)
 
     def _log_totals(self, ranks: Array, num_open: Array) -> Array:
+        log_open = self.log_open(num_open)
         if self.moderate:
-            log_sums = _log_power_sums(self.r, ranks)
-        else:
-            moderate = is_moderate(self.r, len(ranks))
-            branch = jnp.where(moderate, 0, jnp.where(self.r > 0, 1, 2))
-            # Each branch sees only an r that it can handle, which keeps gradients finite.
-            log_sums = lax.switch(
-                branch,
-                [
-                    lambda: _log_power_sums(jnp.where(moderate, self.r, 1), ranks),
-                    lambda: _log_steep_sums(jnp.where(self.r > 1, self.r, 1), ranks),
-                    lambda: _log_falling_sums(jnp.where(self.r < -1, self.r, -1), ranks),
-                ],
-            )
-        before = jnp.pad(log_sums[:-1], (1, 0), constant_values=-jnp.inf)
-        return jnp.logaddexp(before, self.log_open(num_open))
+            return _moderate_totals(self.r, ranks, log_open)
+        moderate = is_moderate(self.r, len(ranks))
+        # Each branch sees only an r that it can handle, which keeps gradients finite.
+        return lax.switch(
+            jnp.where(moderate, 0, jnp.where(self.r > 0, 1, 2)),
+            [
+                lambda: _moderate_totals(jnp.where(moderate, self.r, 1), ranks, log_open),
+                lambda: _steep_totals(jnp.where(self.r > 1, self.r, 1), ranks, log_open),
+                lambda: _falling_totals(jnp.where(self.r < -1, self.r, -1), ranks, log_open),
+            ],
+        )
 
 
 def is_moderate(r: Array | float, num_points: int) -> Array | bool:
@@ -117,20 +115,25 @@ def _growth(r: Array, ranks: Array) -> tuple[Array, Array]:
     return r * jnp.log(ranks.astype(r.dtype) + 1), share
 
 
-def _log_power_sums(r: Array, ranks: Array) -> Array:
-    """Log of the sum over clusters of size^r, just after each point."""
+def _before(after: Array, first: float) -> Array:
+    return jnp.where(jnp.arange(len(after)) > 0, jnp.roll(after, 1), first)
+
+
+def _moderate_totals(r: Array, ranks: Array, log_open: Array) -> Array:
+    """Log of the weight of opening plus the sum over clusters of size^r, just before each point."""
     log_power, share = _growth(r, ranks)
-    sums = jnp.cumsum(jnp.exp(log_power) * share)
-    return jnp.log(jnp.maximum(sums, 1 / len(ranks)))
+    sums = running_sum(jnp.exp(log_power) * share)
+    return jnp.log(_before(jnp.maximum(sums, 1 / len(ranks)), 0) + jnp.exp(log_open))
 
 
-def _log_steep_sums(r: Array, ranks: Array) -> Array:
+def _steep_totals(r: Array, ranks: Array, log_open: Array) -> Array:
     """The same for large r, where the powers overflow."""
     log_power, share = _growth(r, ranks)
-    return lax.cumlogsumexp(log_power + jnp.log(share))
+    log_sums = lax.cumlogsumexp(log_power + jnp.log(share))
+    return jnp.logaddexp(_before(log_sums, -jnp.inf), log_open)
 
 
-def _log_falling_sums(r: Array, ranks: Array) -> Array:
+def _falling_totals(r: Array, ranks: Array, log_open: Array) -> Array:
     """The same for r < -1, where running forwards cancels: work back from the final sizes."""
     log_power, share = _growth(r, ranks)
     opens = ranks == 0
@@ -145,7 +148,8 @@ def _log_falling_sums(r: Array, ranks: Array) -> Array:
     unopened = opens.sum() - jnp.cumsum(opens)
     # While clusters are still to open, alpha is in the total and hides what cancels here.
     rest = jnp.log(jnp.maximum(jnp.exp(log_with_unopened) - unopened, 1e-12))
-    return jnp.where(unopened > 0, rest, log_with_unopened)
+    log_sums = jnp.where(unopened > 0, rest, log_with_unopened)
+    return jnp.logaddexp(_before(log_sums, -jnp.inf), log_open)
 
 
 class ExchangeableLaw(_Powered):
