@@ -22,6 +22,8 @@ MEMORY_BUDGET = 2**30
 _CALL_SECONDS = 0.4  # Ctrl-C and the progress bar wait for a compiled call to return.
 _ADAPT_RATE = 0.3
 _MIN_SLOTS = 16
+_MIN_TRIAL = 5
+_STUCK_SDS = 5
 
 
 class Record(NamedTuple):
@@ -120,20 +122,27 @@ class Chains:
         self.num_slots = 0
         self._iteration = 0
 
-    def warm_up(self, starts: Sequence[np.ndarray], num_warmup: int) -> GibbsState:
-        """Give each start a share of the first half; each chain goes on from its best one."""
-        trial = num_warmup // (2 * len(starts))
+    def warm_up(self, starts: Sequence[np.ndarray], num_warmup: int, group: int) -> GibbsState:
+        """Find the posterior's main mode and tune the moves.
+
+        With several starts, each gets a share of the first half, and every chain goes on from its
+        own best. After three quarters, chains left far behind the best of their `group` (so many
+        consecutive chains with one target) restart from it.
+        """
         self._reserve(max(int(labels.max()) + 1 for labels in starts))
-        if len(starts) == 1 or not trial:
+        trial, last = num_warmup // (2 * len(starts)), num_warmup // 4
+        if len(starts) == 1 or trial < _MIN_TRIAL:
             return self._tune(self._start(starts[0]), num_warmup)[0]
-        ends, scores = zip(*(self._tune(self._start(z), trial) for z in starts), strict=True)
-        best = np.argmax(scores, 0), np.arange(len(self.keys))
-        grown = [
-            end if end.assignment.num_slots == self.num_slots else _grow(end, self.num_slots)
-            for end in ends
-        ]
-        states = jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves)[best], *grown))
-        return self._tune(states, num_warmup - trial * len(starts))[0]
+        chain = np.arange(len(self.keys))
+        ends, traces = zip(*(self._tune(self._start(z), trial) for z in starts), strict=True)
+        best = np.mean(traces, 1).argmax(0), chain
+        states = jax.tree.map(lambda *leaves: np.stack(leaves)[best], *map(self._grown, ends))
+
+        states, trace = self._tune(states, num_warmup - last - trial * len(starts))
+        level, noise = trace.mean(0), trace.std(0)
+        leader = np.repeat(level.reshape(-1, group).argmax(1) + chain[::group], group)
+        behind = level[leader] - level > _STUCK_SDS * (1 + np.maximum(noise, noise[leader]))
+        return self._tune(take(jax.device_get(states), np.where(behind, leader, chain)), last)[0]
 
     def sample(self, states: GibbsState, num_samples: int, thin: int) -> Record:
         """Records with leading axes (chains, samples), but only every `thin`-th set of labels."""
@@ -151,12 +160,17 @@ class Chains:
         labels = labels.astype(np.int32)
         return _init(self.x, self.laws, self.likelihood, labels, self.num_slots, self.learned)
 
+    def _grown(self, states: GibbsState) -> GibbsState:
+        roomy = states.assignment.num_slots == self.num_slots
+        return states if roomy else _grow(states, self.num_slots)
+
     def _tune(self, states: GibbsState, count: int) -> tuple[GibbsState, np.ndarray]:
-        """The states after `count` adaptive iterations, and their recent mean log joint."""
-        log_joints = [np.zeros((1, len(self.keys)))]
-        for states, record in self._run(states, count, _ADAPT_RATE):  # noqa: B007, B020
-            log_joints.append(record.info.log_joint)
-        return states, np.concatenate(log_joints)[-max(1, count // 4) :].mean(0)
+        """The states after `count` adaptive iterations, and the log joints of the last third."""
+        log_joints = [np.zeros((0, len(self.keys)))]
+        for reached, record in self._run(jax.device_put(states), count, _ADAPT_RATE):
+            states = reached
+            log_joints.append(record.info.log_joint.copy())
+        return states, np.concatenate(log_joints)[2 * count // 3 :]
 
     def _run(
         self, states: GibbsState, count: int, adapt: float
@@ -184,7 +198,7 @@ class Chains:
             self._iteration += done
             if overflow:
                 self._reserve(self.num_slots)
-                states = _grow(states, self.num_slots)
+                states = self._grown(states)
             self.report(done)
             yield states, take(jax.device_get(records), np.s_[:done])
 

@@ -10,6 +10,7 @@ import numpy as np
 _RULES = {
     "finite": lambda value: True,
     "finite and positive": lambda value: value > 0,
+    "finite and not negative": lambda value: value >= 0,
     "at least 0 and below 1": lambda value: (value >= 0) & (value < 1),
 }
 _PARAMETERS = {"alpha": "finite and positive", "r": "finite", "discount": "at least 0 and below 1"}

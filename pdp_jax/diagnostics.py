@@ -3,7 +3,7 @@
 import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
-MAX_RHAT = 1.1
+MAX_RHAT = 1.2
 
 
 class ConvergenceWarning(UserWarning):

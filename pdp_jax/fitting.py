@@ -21,6 +21,7 @@ from pdp_jax.results import Dataset, FitResult
 from pdp_jax.sweeps import SweepResult
 
 _MAX_STORED_LABELS = 2**24
+_FULL_RUN_ROWS = 1500
 _SMALL_ROWS = 5000
 
 
@@ -65,7 +66,7 @@ def sweep(
 
 def _run_length(options: _Options, num_rows: int) -> tuple[int, int, int, int]:
     """Chains, warm-up, samples and thinning. More rows pin the posterior down in fewer draws."""
-    shrink = min(1, (_SMALL_ROWS / num_rows) ** 0.5)
+    shrink = min(1, (_FULL_RUN_ROWS / num_rows) ** 0.5)
 
     def chosen(name: str, default: float, minimum: int = 1) -> int:
         value = getattr(options, name)
@@ -118,7 +119,7 @@ def _fit_each(X: Any, powers: np.ndarray | None, options: _Options) -> list[FitR
         chains = Chains(
             keys, laws, learned, likelihood, jax.device_put(shuffled), moves, bar.update
         )
-        states = chains.warm_up(first, num_warmup)
+        states = chains.warm_up(first, num_warmup, num_chains)
         bar.set_description("sampling")
         record = chains.sample(states, num_samples, thin)
 

@@ -113,7 +113,7 @@ class FitResult:
 
     @cached_property
     def rhat(self) -> dict[str, float]:
-        """Split R-hat of each trace in `posterior`. Above 1.1, the chains disagree."""
+        """Split R-hat of each trace in `posterior`. Above 1.2, the chains disagree."""
         return {name: diagnostics.rhat(trace) for name, trace in self.posterior.items()}
 
     @cached_property

@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pdp_jax import checks
-from pdp_jax.likelihoods import resolution, wishart
+from pdp_jax.likelihoods import wishart
 from pdp_jax.likelihoods.base import Prepared
-from pdp_jax.likelihoods.standardize import standardize
+from pdp_jax.likelihoods.resolution import error_variance
+from pdp_jax.likelihoods.standardize import Standardized, standardize
 
 MAX_FULL_COLUMNS = 500
+_MIN_BLUR = 1e-10  # Near what float32 resolves in a column of unit spread.
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Gaussian:
         kappa: Above 0. The squared ratio of a cluster's width to the spread of the clusters.
         nu: Degrees of freedom: above D - 1 for a full covariance, above 0 for a diagonal one.
         scale: A positive definite (D, D) matrix, its diagonal, or one number for every column.
+        resolution: The standard deviation of the error in a recorded value: a number, or one for
+            each column. No cluster is narrower. By default it is judged from repeated values if
+            the scale is learned, and is zero if the scale is given.
     """
 
     covariance: str = "full"
@@ -38,12 +43,15 @@ class Gaussian:
     kappa: float | None = None
     nu: float | None = None
     scale: ArrayLike | None = None
+    resolution: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         checks.choice("covariance", self.covariance, ("full", "diagonal"))
         for name in ("kappa", "nu"):
             if getattr(self, name) is not None:
                 checks.scalar(name, getattr(self, name), "finite and positive")
+        if self.resolution is not None:
+            checks.real("resolution", self.resolution, "finite and not negative")
 
     def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
         """Standardise (N, D) rows, and state the likelihood in the standardised units."""
@@ -63,19 +71,19 @@ class Gaussian:
             raise ValueError(f"nu must be above {width - 1} for {size} columns; got {self.nu}")
 
         nu = self.nu or width + 1 + math.exp(wishart.NU_PRIOR[0])
-        mean = np.zeros(size) if self.mean is None else columns.encode(self._mean(rows.shape[1]))
-        if free_scale:
-            variances, blur = np.full(size, nu), resolution.blur(rows, x, columns)
-            scale = np.diag(variances) if full else variances
-        else:
+        mean = np.zeros(size)
+        if self.mean is not None:
+            mean = columns.encode(self._per_column("mean", rows.shape[1]))
+        scale = nu * np.eye(size) if full else np.full(size, nu)
+        if not free_scale:
             scale = columns.forward.T @ self._scale(size) @ columns.forward
-            scale, blur = scale if full else np.diag(scale), np.zeros(size)
+            scale = scale if full else np.diag(scale)
         values = {
             "mean": mean.reshape(-1, width),
             "kappa": self.kappa or wishart.KAPPA_PRIOR[0] / wishart.KAPPA_PRIOR[1],
             "nu": nu,
             "scale": scale.reshape(-1, width, width),
-            "blur": blur.reshape(-1, width),
+            "blur": self._blur(rows, x, columns).reshape(-1, width),
         }
         dtype = jnp.result_type(float)
         likelihood = wishart.NormalInverseWishart(
@@ -84,11 +92,20 @@ class Gaussian:
         )
         return Prepared(jax.device_put(x.astype(dtype)), likelihood, columns)
 
-    def _mean(self, size: int) -> np.ndarray:
-        mean = checks.real("mean", self.mean)
-        if mean.shape not in ((), (size,)):
-            raise ValueError(f"mean must be a number or have shape ({size},); got {mean.shape}")
-        return np.broadcast_to(mean, (1, size))
+    def _blur(self, rows: np.ndarray, x: np.ndarray, columns: Standardized) -> np.ndarray:
+        if self.resolution is not None:
+            variance = self._per_column("resolution", rows.shape[1]) ** 2 @ columns.forward**2
+        elif self.scale is None:
+            variance = error_variance(rows, x, columns)
+        else:
+            variance = np.zeros(x.shape[1])
+        return variance + _MIN_BLUR * (self.scale is None)
+
+    def _per_column(self, name: str, size: int) -> np.ndarray:
+        value = checks.real(name, getattr(self, name))
+        if value.shape not in ((), (size,)):
+            raise ValueError(f"{name} must be a number or have shape ({size},); got {value.shape}")
+        return np.broadcast_to(value, (1, size))
 
     def _scale(self, size: int) -> np.ndarray:
         scale = checks.real("scale", self.scale)

@@ -1,46 +1,54 @@
 """How finely the data were recorded, judged from the values that repeat.
 
 A Gaussian can put unbounded density on a repeated value, so without this every repeated row, and
-every line of a rounding grid, would become a cluster of its own.
+every line of a rounding grid, would become a cluster of its own. Data without repeats get zero.
 """
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial import KDTree
 
 from pdp_jax.likelihoods.standardize import Standardized
 
-_FLOAT32_FLOOR = 1e-10
-_MAX_PROBES = 200
-_NEIGHBOUR = 5
+_MIN_PLACES = 50
+_MAX_PROBES = 500
+_MAX_SNAPPING = 0.2**2
 
 
-def blur(rows: np.ndarray, x: np.ndarray, columns: Standardized) -> np.ndarray:
+def error_variance(rows: np.ndarray, x: np.ndarray, columns: Standardized) -> np.ndarray:
     """The variance of the recording error in each encoded column `x` of `rows`."""
-    rounding = np.array([_rounding_variance(column) for column in rows.T]) @ columns.forward**2
-    places = x if not rounding.all() else np.unique(x, axis=0)
-    # A handful of distinct rows is no sign of a grid: they are the clusters.
-    evidence = min(1, (len(places) - 1) / 4) ** 2
-    snapping = (
-        _snapping_variance(places) * (1 - len(places) / len(x)) if len(places) < len(x) else 0
-    )
-    return np.maximum(evidence * rounding, snapping) + _FLOAT32_FLOOR
+    steps, repeated = np.array([_grid(column) for column in rows.T]).T
+    rounding = (repeated * steps**2 / 12) @ columns.forward**2
+    if not repeated.all():
+        return rounding
+    places, copies = np.unique(x, axis=0, return_counts=True)
+    if len(places) <= _MIN_PLACES:
+        # Two or three distinct rows are no sign of a grid: they are the clusters.
+        return rounding * min(1, (len(places) - 1) / 4) ** 2
+    if len(places) == len(x):
+        return rounding
+    cell = float(np.sum(steps**2 @ columns.forward**2))
+    return np.maximum(rounding, _snapping_variance(places, copies, cell))
 
 
-def _rounding_variance(column: np.ndarray) -> float:
-    """That of a uniform error across the column's usual step, as far as its values repeat."""
+def _grid(column: np.ndarray) -> tuple[float, float]:
+    """A column's usual step between distinct values, and the share of its values that repeat."""
     steps = np.diff(np.unique(column))
-    if not len(steps):
-        return 0.0
-    repeated = 1 - (len(steps) + 1) / len(column)
-    return float(repeated * np.quantile(steps, 0.25, method="lower") ** 2 / 12)
+    step = np.quantile(steps, 0.25, method="lower") if len(steps) else 0
+    return float(step), 1 - (len(steps) + 1) / len(column)
 
 
-def _snapping_variance(places: np.ndarray) -> float:
-    """For rows moved to the nearest of some places, such as towns: the places' usual spacing."""
-    if len(places) <= 10 * _NEIGHBOUR:
-        return 0.0
+def _snapping_variance(places: np.ndarray, copies: np.ndarray, cell: float) -> float:
+    """For rows recorded at the nearest of some places, such as towns.
+
+    If a typical row has c copies, they are spread over the volume that c places take up, in the
+    sparser parts of the data. `cell` is the squared diagonal of the rounding grid.
+    """
     probes = places[:: -(-len(places) // _MAX_PROBES)]
-    squared = [
-        np.partition(cdist([p], places, "sqeuclidean")[0], _NEIGHBOUR)[_NEIGHBOUR] for p in probes
-    ]
-    return float(np.median(squared)) / places.shape[1]
+    spacing = KDTree(places).query(probes, [2])[0] ** 2
+    if np.median(spacing) <= 1.01 * cell:  # The grid explains the repeats.
+        return 0.0
+    size = places.shape[1]
+    typical = np.exp(np.average(np.log(copies), weights=copies))
+    repeated = 1 - len(places) / copies.sum()
+    variance = repeated * np.quantile(spacing, 0.75) * typical ** (2 / size) / size
+    return min(float(variance), _MAX_SNAPPING)
