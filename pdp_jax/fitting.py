@@ -1,18 +1,20 @@
 """`fit` and `sweep`: from a table of numbers to a posterior over its partitions."""
 
+import inspect
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from pdp_jax import checks, diagnostics, inputs, starts
 from pdp_jax.chains import Chains, Record
 from pdp_jax.gibbs.schedule import check_moves
-from pdp_jax.likelihoods.base import Family
+from pdp_jax.likelihoods.base import Family, stats_size
 from pdp_jax.likelihoods.gaussian import Gaussian
 from pdp_jax.model import make_laws
 from pdp_jax.predictive import Draws
@@ -22,51 +24,115 @@ from pdp_jax.sweeps import SweepResult
 
 _MAX_STORED_LABELS = 2**24
 _FULL_RUN_ROWS = 1500
+_FULL_RUN_SIZE = 500
 _SMALL_ROWS = 5000
 
 
 @dataclass(frozen=True)
 class _Options:
-    """The arguments that `fit` and `sweep` share, and their defaults."""
+    """The arguments of `fit` after X and r."""
 
-    alpha: float | None = None
-    law: str = "sequential"
-    discount: float | None = None
-    max_clusters: int | None = None
-    likelihood: Family = field(default_factory=Gaussian)
-    method: str = "gibbs"
-    moves: Sequence[str] | None = None
-    order: str = "shuffled"
-    init: Any = None
-    num_chains: int | None = None
-    num_warmup: int | None = None
-    num_samples: int | None = None
-    thin: int | None = None
-    seed: int = 0
-    progress: bool | None = None
+    alpha: float | None
+    law: str
+    discount: float | None
+    max_clusters: int | None
+    likelihood: Family
+    method: str
+    moves: Sequence[str] | None
+    order: str
+    init: Any
+    num_chains: int | None
+    num_warmup: int | None
+    num_samples: int | None
+    thin: int | None
+    seed: int
+    progress: bool | None
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "_Options":
+        return cls(**{field.name: arguments[field.name] for field in fields(cls)})
 
 
-def fit(X: Any, r: float | None = None, alpha: float | None = None, **options: Any) -> FitResult:
-    """Sample the posterior over partitions of the rows of `X`."""
-    powers = None if r is None else np.array([checks.scalar("r", r)])
-    return _fit_each(X, powers, _Options(alpha, **options))[0]
+def fit(
+    X: Any,
+    r: float | None = None,
+    alpha: float | None = None,
+    *,
+    law: str = "sequential",
+    discount: float | None = None,
+    max_clusters: int | None = None,
+    likelihood: Family = Gaussian(),  # noqa: B008 (frozen)
+    method: str = "gibbs",
+    moves: Sequence[str] | None = None,
+    order: str = "shuffled",
+    init: Any = None,
+    num_chains: int | None = None,
+    num_warmup: int | None = None,
+    num_samples: int | None = None,
+    thin: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> FitResult:
+    """Sample the posterior over partitions of the rows of `X`.
+
+    Args:
+        X: (N, D) array or data frame of finite numbers, in any units. A vector is one column.
+        r: The power, any real number; None learns it.
+        alpha: The concentration, above 0; None learns it.
+        law: The prior: "sequential" (`PoweredDirichletProcess`), "exchangeable" or "pitman-yor".
+        discount: For "pitman-yor", at least 0 and below 1; None learns it.
+        max_clusters: Truncates the prior. With None, slots grow as they fill.
+        likelihood: A `Gaussian`, or an instance of your own `Likelihood`.
+        method: "gibbs".
+        moves: Some of "collapsed", "split_merge" and "parallel"; None chooses by size.
+        order: The sequential law depends on row order, so rows are "shuffled" once by the seed,
+            unless their "given" order is real. Results are always in the order of `X`.
+        init: (N,) labels to start every chain from. With None, chains try several starts.
+        num_chains: By default 4, or 2 for large data.
+        num_warmup: Iterations that are discarded. By default 400, or fewer for large data.
+        num_samples: Iterations that are kept, for each chain. Likewise.
+        thin: Store every so many sets of labels. By default all, unless the data are large.
+        seed: Fixes the shuffle and the chains.
+        progress: Whether to show a bar. By default, only in a terminal or a notebook.
+
+    Warns:
+        ConvergenceWarning: The chains disagree.
+        ClusterLimitWarning: Draws reach `max_clusters`.
+    """
+    options = _Options.of(locals())
+    return _fit_each(X, None if r is None else np.array([checks.scalar("r", r)]), options)[0]
 
 
 def sweep(
-    X: Any, r: Sequence[float], alpha: float | None = None, *, labels: Any = None, **options: Any
+    X: Any, r: ArrayLike, alpha: float | None = None, *, labels: Any = None, **options: Any
 ) -> SweepResult:
-    """Fit every value of `r`."""
+    """Fit every value of `r`, with all chains in one vmapped program.
+
+    Whatever is learned is learned for each r. All fits share one shuffle of the rows.
+
+    Args:
+        X: As for `fit`.
+        r: The powers.
+        alpha: As for `fit`.
+        labels: (N,) true labels. They only add metrics to the result's table.
+        **options: Any other argument of `fit`.
+    """
+    arguments = inspect.signature(fit).bind(X, alpha=alpha, **options)
+    arguments.apply_defaults()
     powers = np.atleast_1d(checks.real("r", r))
     if powers.ndim != 1 or not len(powers):
         raise ValueError(f"r must be a list of one or more numbers; got shape {powers.shape}")
     if labels is not None:
         labels = inputs.as_labels("labels", labels, len(X))
-    return SweepResult(powers, _fit_each(X, powers, _Options(alpha, **options)), labels)
+    return SweepResult(powers, _fit_each(X, powers, _Options.of(arguments.arguments)), labels)
 
 
-def _run_length(options: _Options, num_rows: int) -> tuple[int, int, int, int]:
-    """Chains, warm-up, samples and thinning. More rows pin the posterior down in fewer draws."""
-    shrink = min(1, (_FULL_RUN_ROWS / num_rows) ** 0.5)
+def _run_length(options: _Options, num_rows: int, size: int) -> tuple[int, int, int, int]:
+    """Chains, warm-up, samples and thinning, for clusters whose statistics have `size` numbers.
+
+    Many rows or columns make an iteration dear, and the posterior sharp enough to need fewer.
+    """
+    shrink = min(1, _FULL_RUN_ROWS / num_rows, _FULL_RUN_SIZE / size) ** 0.5
 
     def chosen(name: str, default: float, minimum: int = 1) -> int:
         value = getattr(options, name)
@@ -88,7 +154,10 @@ def _fit_each(X: Any, powers: np.ndarray | None, options: _Options) -> list[FitR
     moves = check_moves(options.moves)
     rng = np.random.default_rng(checks.count("seed", options.seed, 0))
     rows, names = inputs.as_rows(X), inputs.column_names(X)
-    num_chains, num_warmup, num_samples, thin = _run_length(options, len(rows))
+    x, likelihood, columns = options.likelihood.prepare(rows, names)
+    num_chains, num_warmup, num_samples, thin = _run_length(
+        options, len(rows), stats_size(likelihood, x)
+    )
     num_fits = 1 if powers is None else len(powers)
     given: dict[str, Any] = {
         name: None if value is None else checks.scalar(name, value)
@@ -99,7 +168,6 @@ def _fit_each(X: Any, powers: np.ndarray | None, options: _Options) -> list[FitR
         options.law, given, options.max_clusters, len(rows), num_fits * num_chains
     )
 
-    x, likelihood, columns = options.likelihood.prepare(rows, names)
     for name, reason in columns.dropped.items():
         warnings.warn(f"column {name} is dropped: it is {reason}", stacklevel=3)
     order = rng.permutation(len(rows)) if options.order == "shuffled" else np.arange(len(rows))

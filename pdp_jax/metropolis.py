@@ -30,7 +30,7 @@ def random_walk(
     ) -> tuple[tuple[Array, Array], Array]:
         (position, terms), (jump, threshold) = carry, inputs
         proposed = log_density(position + jump)
-        accept = threshold < (proposed - terms).sum()
+        accept = (threshold < (proposed - terms).sum()) | (threshold == -jnp.inf)
         return (position + accept * jump, jnp.where(accept, proposed, terms)), accept
 
     # A first step of length zero that cannot be refused evaluates the start, so that the density

@@ -60,7 +60,10 @@ def _mixtures(x: Array, draws: Draws, num_slots: int) -> _Mixture:
 
 
 def _log_joint(mixture: _Mixture, rows: Array) -> Array:
-    return score(mixture.likelihood.log_predictive, mixture.predictors, rows) + mixture.log_weights[:, None]
+    return (
+        score(mixture.likelihood.log_predictive, mixture.predictors, rows)
+        + mixture.log_weights[:, None]
+    )
 
 
 @jax.jit

@@ -36,10 +36,10 @@ def log_rising(a: Array, n: ArrayLike) -> Array:
     )
 
 
-def whitener(matrix: Array) -> tuple[Array, Array]:
-    """Lower-triangular W with W' W = inverse(matrix), and log det W, over leading axes.
+def whitener(matrix: Array) -> Array:
+    """Lower-triangular W with W' W = inverse(matrix), over leading axes.
 
-    Both are always finite. A matrix whose smallest directions are lost to rounding, such as the
+    It is always finite. A matrix whose smallest directions are lost to rounding, such as the
     scatter of a cluster that holds one extreme outlier, is treated as its diagonal.
 
     This is Gaussian elimination in plain array operations, about as fast as LAPACK at these sizes.
@@ -67,7 +67,12 @@ def whitener(matrix: Array) -> tuple[Array, Array]:
     resolved = (pivots > 4 * jnp.finfo(matrix.dtype).eps).all(-1, keepdims=True)
     norms = lax.rsqrt(jnp.where(resolved, pivots, 1))
     lower = jnp.where(resolved[..., None] & (index[:, None] > index), work, index[:, None] == index)
-    return lower * norms[..., :, None] * scales[..., None, :], jnp.log(norms * scales).sum(-1)
+    return lower * norms[..., :, None] * scales[..., None, :]
+
+
+def log_det(root: Array, over: Array | None = None) -> Array:
+    """Total log determinant of triangular matrices, less that of `over` without cancellation."""
+    return jnp.log(_diagonal(root) / (1 if over is None else _diagonal(over))).sum()
 
 
 def _diagonal(matrix: Array) -> Array:

@@ -1,0 +1,1 @@
+"""The `pdp-jax` command."""

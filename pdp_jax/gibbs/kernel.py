@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from pdp_jax import checks
 from pdp_jax.gibbs import collapsed, hyper, parallel, split_merge
 from pdp_jax.gibbs.schedule import schedule
 from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
-from pdp_jax.likelihoods.base import Likelihood, score, stats_size, summarize
+from pdp_jax.likelihoods.base import Likelihood, Stats, score, stats_size, summarize
 from pdp_jax.priors.distributions import PartitionDistribution
 from pdp_jax.priors.laws import Law
 
@@ -79,7 +80,8 @@ def step(
     num_slots = assignment.num_slots
     work = schedule(moves, law, len(x), num_slots, stats_size(likelihood, x))
     tuned = {name: jnp.exp(value) for name, value in state.tuning.items()}
-    keys = jax.random.split(key, num_slots + 5)
+    keys = jax.random.split(key, 4 + num_slots + work.split_rounds)
+    slot_keys, split_keys = keys[4 : 4 + num_slots], keys[4 + num_slots :]
     acceptance: dict[str, Array] = {}
     overflow = jnp.array(False)
 
@@ -89,7 +91,7 @@ def step(
         )
         stats = summarize(likelihood, x, assignment.labels, num_slots)
 
-    parameters = jax.vmap(likelihood.sample_parameters)(keys[5:], stats)
+    parameters = jax.vmap(likelihood.sample_parameters)(slot_keys, stats)
     if work.parallel:
         scores = partial(score, likelihood.log_likelihood, parameters)
         assignment, acceptance["parallel"] = parallel.sweep(
@@ -98,16 +100,20 @@ def step(
         stats = summarize(likelihood, x, assignment.labels, num_slots)
     likelihood = likelihood.resample(keys[2], stats, parameters)
 
-    if work.num_pairs:
-        assignment, stats, acceptance["split_merge"], refused = split_merge.move(
-            keys[3], law, likelihood, x, assignment, stats, work.num_pairs
+    def split_or_merge(carry: tuple[Assignment, Stats], key: Array) -> tuple[Any, Any]:
+        outcome = split_merge.move(key, law, likelihood, x, *carry, work.num_pairs)
+        return outcome[:2], outcome[2:]
+
+    if work.split_rounds:
+        (assignment, stats), (shares, refused) = lax.scan(
+            split_or_merge, (assignment, stats), split_keys
         )
-        overflow |= refused
+        acceptance["split_merge"], overflow = shares.mean(), overflow | refused.any()
 
     if state.learned:
         step_sizes = {name: tuned[name] for name in state.learned}
         law, rates = hyper.resample_law(
-            keys[4], law, assignment.ranks, step_sizes, work.hyper_rounds
+            keys[3], law, assignment.ranks, step_sizes, work.hyper_rounds
         )
         acceptance |= rates
 

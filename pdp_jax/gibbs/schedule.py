@@ -17,12 +17,14 @@ class Schedule(NamedTuple):
 
     Attributes:
         scan_length: Points that the collapsed sweep visits.
-        num_pairs: Split-merge proposals.
+        split_rounds: Split-merge moves, one after another.
+        num_pairs: Proposals in each.
         parallel: Whether the parallel sweep runs.
         hyper_rounds: Metropolis steps on each learned parameter of the prior.
     """
 
     scan_length: int
+    split_rounds: int
     num_pairs: int
     parallel: bool
     hyper_rounds: int
@@ -50,14 +52,16 @@ def schedule(
     moves = check_moves(moves)
     if moves is not None:
         scan_length = num_points * ("collapsed" in moves)
+        # Few clusters admit few proposals at once. Small data can afford to take turns.
+        split_rounds = max(1, min(12, 200 // num_points)) * ("split_merge" in moves)
     else:
         # A scan step has a fixed cost and touches one point, so it earns its place only on small
         # data, where it opens and closes small clusters. Large statistics make it dearer still.
-        moves = MOVES
+        moves, split_rounds = MOVES, 1
         affordable = max(4, min(_SCAN_POINTS, 2**14 // stats_size))
         scan_length = min(num_points, affordable) * (num_points <= _MAX_POINTS_FOR_SCAN)
     num_pairs = max(2, min(num_slots // 4, 2**13 // stats_size))
     rounds = 1 if isinstance(law, ExchangeableLaw) or num_points > 20_000 else 3
     if num_points == 1:
-        return Schedule(0, 0, False, rounds)
-    return Schedule(scan_length, num_pairs * ("split_merge" in moves), "parallel" in moves, rounds)
+        return Schedule(0, 0, 0, False, rounds)
+    return Schedule(scan_length, split_rounds, num_pairs, "parallel" in moves, rounds)

@@ -16,6 +16,7 @@ from pdp_jax.likelihoods.resolution import error_variance
 from pdp_jax.likelihoods.standardize import Standardized, standardize
 
 MAX_FULL_COLUMNS = 500
+MAX_FLOAT32_NU = 1e5
 _MIN_BLUR = 1e-10  # Near what float32 resolves in a column of unit spread.
 
 
@@ -69,6 +70,12 @@ class Gaussian:
         width = size if full else 1
         if self.nu is not None and self.nu <= width - 1:
             raise ValueError(f"nu must be above {width - 1} for {size} columns; got {self.nu}")
+        dtype = jnp.result_type(float)
+        if self.nu is not None and self.nu > MAX_FLOAT32_NU and dtype == np.float32:
+            raise ValueError(
+                f"nu must be at most {MAX_FLOAT32_NU:g} in float32; got {self.nu:g}. "
+                "Lower nu and scale together, or enable jax_enable_x64"
+            )
 
         nu = self.nu or width + 1 + math.exp(wishart.NU_PRIOR[0])
         mean = np.zeros(size)
@@ -85,7 +92,6 @@ class Gaussian:
             "scale": scale.reshape(-1, width, width),
             "blur": self._blur(rows, x, columns).reshape(-1, width),
         }
-        dtype = jnp.result_type(float)
         likelihood = wishart.NormalInverseWishart(
             **{name: jax.device_put(np.asarray(value, dtype)) for name, value in values.items()},
             learned=tuple(name for name in ("scale", "kappa", "nu") if getattr(self, name) is None),

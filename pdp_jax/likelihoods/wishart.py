@@ -16,12 +16,13 @@ from pdp_jax import variates
 from pdp_jax.likelihoods.base import Likelihood
 from pdp_jax.metropolis import random_walk
 from pdp_jax.pytrees import STATIC
-from pdp_jax.special import log_rising, squared_distance, whitener
+from pdp_jax.special import log_det, log_rising, squared_distance, whitener
 
 # Hyperpriors, for columns of unit spread. docs/model.md gives the reasons.
 VARIANCE_PRIOR = (0.5, 0.5)  # shape and rate of a gamma, on each diagonal entry of scale / nu
 KAPPA_PRIOR = (0.5, 5.0)  # shape and rate of a gamma
 NU_PRIOR = (1.0, 1.5)  # mean and sd of a normal, on log(nu - d - 1)
+NU_CUT = 4  # in sds. The marginal multiplies rounding error by nu, so nu must stay bounded.
 
 
 class Moments(NamedTuple):
@@ -116,26 +117,26 @@ class NormalInverseWishart(Likelihood):
     def log_marginal(self, stats: Moments) -> Array:
         posterior = self._posterior(stats)
         gammas = log_rising((self.nu - jnp.arange(self._width)) / 2, stats.count / 2).sum()
-        before, after = whitener(self.scale)[1].sum(), whitener(posterior.scale)[1].sum()
+        before, after = whitener(self.scale), whitener(posterior.scale)
         volume = stats.count * math.log(math.pi) + jnp.log1p(stats.count / self.kappa)
         return (
             len(self.mean) * gammas
-            + self.nu * (after - before)
-            + stats.count * after
+            + self.nu * log_det(after, before)
+            + stats.count * log_det(after)
             - self.mean.size / 2 * volume
         )
 
     def predictor(self, stats: Moments, *, normalized: bool = False) -> StudentT:
         posterior = self._posterior(stats)
-        root, log_det = whitener(posterior.scale + _diagonal_matrix(self.blur))
+        root = whitener(posterior.scale + _diagonal_matrix(self.blur))
         shrink = posterior.kappa / (posterior.kappa + 1)
         log_peak = (
             len(self.mean) * log_rising((posterior.nu + 1 - self._width) / 2, self._width / 2)
             + self.mean.size / 2 * jnp.log(shrink / math.pi)
-            + log_det.sum()
+            + log_det(root)
         )
         if not normalized:
-            log_peak += posterior.nu * (log_det - whitener(posterior.scale)[1]).sum()
+            log_peak += posterior.nu * log_det(root, whitener(posterior.scale))
         return StudentT(root * jnp.sqrt(shrink), posterior.mean, (posterior.nu + 1) / 2, log_peak)
 
     def log_predictive(self, predictor: StudentT, row: Array) -> Array:
@@ -151,11 +152,9 @@ class NormalInverseWishart(Likelihood):
         freedom = posterior.nu - jnp.arange(self._width)[::-1]
         chi = jnp.sqrt(jnp.maximum(2 * variates.gamma(u_gamma, freedom / 2), 1e-30))
         bartlett = jnp.tril(variates.normal(u_root), -1) + _diagonal_matrix(chi)
-        white, log_det = whitener(posterior.scale)
-        root = jnp.matmul(bartlett, white, precision="highest")
+        root = jnp.matmul(bartlett, whitener(posterior.scale), precision="highest")
         log_peak = (
-            log_det.sum()
-            + jnp.log(chi).sum()
+            log_det(root)
             - (root**2 * self.blur[:, None, :]).sum() / 2
             - self.mean.size / 2 * math.log(2 * math.pi)
         )
@@ -212,7 +211,8 @@ class NormalInverseWishart(Likelihood):
             return self.replace(nu=nu, scale=self.scale * ratio)
 
         def log_density(position: Array) -> Array:
-            log_prior = -(((position - NU_PRIOR[0]) / NU_PRIOR[1]) ** 2) / 2
+            z = (position - NU_PRIOR[0]) / NU_PRIOR[1]
+            log_prior = jnp.where(jnp.abs(z) <= NU_CUT, -(z**2) / 2, -jnp.inf)
             return jnp.append(jax.vmap(at(position).log_marginal)(stats), log_prior)
 
         start = jnp.log(self.nu - floor)[None]

@@ -1,0 +1,102 @@
+"""What each subcommand does."""
+
+import sys
+from argparse import Namespace
+from typing import Any
+
+import pandas as pd
+
+import pdp_jax
+from pdp_jax import plots
+from pdp_jax.cli import outputs, tables
+from pdp_jax.metrics import agreement
+from pdp_jax.results import FitResult
+
+_PASSED_ON = (
+    "r",
+    "alpha",
+    "law",
+    "max_clusters",
+    "order",
+    "num_chains",
+    "num_warmup",
+    "num_samples",
+    "seed",
+)
+
+
+def example(args: Namespace) -> None:
+    """Print one of the paper's synthetic designs as CSV."""
+    rows, labels = getattr(pdp_jax.datasets, args.name)()
+    pd.DataFrame(rows, columns=["x", "y"]).assign(label=labels).to_csv(
+        sys.stdout, index=False, lineterminator="\n"
+    )
+
+
+def fit(args: Namespace) -> None:
+    """Fit one model."""
+    table, heading = _begin(args)
+    result = pdp_jax.fit(table.values, discount=args.discount, **_options(args))
+    report = result.summary()
+    if table.labels is not None:
+        scores = agreement(table.labels, result.labels)
+        report += "\n\nAgainst the labels: " + ", ".join(f"{k} {v:.3f}" for k, v in scores.items())
+    files = {
+        "labels.csv": outputs.label_table(result),
+        "clusters.csv": outputs.cluster_table(result, table.values.columns),
+    }
+    _finish(args, table, heading, report, files, [result], [f"{result.num_clusters} clusters"])
+
+
+def sweep(args: Namespace) -> None:
+    """Fit each r. The `cluster` column of labels.csv is that of the best."""
+    table, heading = _begin(args)
+    results = pdp_jax.sweep(table.values, labels=table.labels, **_options(args))
+    each = list(zip(args.r, results, strict=True))
+    report = f"{results}\n\nThe data favour r = {args.r[results.best_index]:g}:\n{results.best.summary()}"
+    labels = [outputs.label_table(result, f"_r{r:g}") for r, result in each]
+    clusters = [outputs.cluster_table(result, table.values.columns) for result in results]
+    files = {
+        "labels.csv": pd.concat([outputs.label_table(results.best), *labels], axis=1),
+        "clusters.csv": pd.concat(clusters, keys=args.r, names=["r"]).reset_index("r"),
+        "sweep.csv": results.table(),
+    }
+    titles = [f"r = {r:g}: {result.num_clusters} clusters" for r, result in each]
+    titles[results.best_index] += " (favoured)"
+    _finish(args, table, heading, report, files, list(results), titles)
+
+
+def _options(args: Namespace) -> dict[str, Any]:
+    resolution = args.resolution[0] if len(args.resolution or ()) == 1 else args.resolution
+    return {name: getattr(args, name) for name in _PASSED_ON} | {
+        "likelihood": pdp_jax.Gaussian(args.covariance, resolution=resolution),
+        "progress": not args.quiet,
+    }
+
+
+def _begin(args: Namespace) -> tuple[tables.Table, str]:
+    frame = tables.read(args.file, args.sep, args.decimal, args.encoding, args.skip_rows)
+    table = tables.choose(frame, args.columns, args.labels)
+    outputs.reserve(args.out, args.file, args.overwrite)
+    heading = f"Read {len(frame):,} rows; using {', '.join(table.values.columns)}\n" + "".join(
+        f"Skipped {name}: {reason}\n" for name, reason in table.skipped.items()
+    )
+    print(heading, flush=True)
+    return table, heading
+
+
+def _finish(
+    args: Namespace,
+    table: tables.Table,
+    heading: str,
+    report: str,
+    files: dict[str, Any],
+    fits: list[FitResult],
+    titles: list[str],
+) -> None:
+    rows, names = table.values.to_numpy(), list(table.values.columns)
+    files["labels.csv"].insert(0, "line", table.values.index)
+    files["clusters.png"] = plots.cluster_figure(rows, names, fits, titles)
+    files["summary.txt"] = f"{heading}\n{report}\n"
+    outputs.write(args.out, files)
+    print(f"\n{report}\n\nWrote {', '.join(files)} to {args.out}")

@@ -1,0 +1,94 @@
+"""Arguments and exit codes. Nothing heavy is imported until a command runs."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers like 0.5,1.0; got {text!r}") from None
+
+
+def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, help="a CSV file with a header row")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    add("--overwrite", action="store_true", help="replace earlier results in DIR")
+    add("--quiet", action="store_true", help="hide the progress bar")
+
+    add = parser.add_argument_group("table").add_argument
+    add("--columns", type=_names, metavar="A,B", help="default: numeric, but not ids or labels")
+    add("--labels", metavar="COLUMN", help="true labels, used only to score the result")
+    add("--sep", help="default: the header's commonest of comma, semicolon and tab")
+    add("--decimal", choices=[".", ","], default=".", metavar="MARK", help="'.' (default) or ','")
+    add("--encoding", default="utf-8-sig", help="default: UTF-8")
+    add("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
+
+    add = parser.add_argument_group("model").add_argument
+    add("--alpha", type=float, help="default: learned")
+    add("--max-clusters", type=int, metavar="N", help="default: no limit")
+    add("--covariance", choices=["full", "diagonal"], default="full", help="default: full")
+    add(
+        "--resolution",
+        type=_numbers,
+        metavar="SD",
+        help="least cluster width; default: from repeats",
+    )
+    add("--order", choices=["shuffled", "given"], default="shuffled", help="default: shuffled")
+
+    add = parser.add_argument_group("sampler").add_argument
+    for name in ("chains", "warmup", "samples"):
+        add(f"--num-{name}", type=int, metavar="N", help="default: by the number of rows")
+    add("--seed", type=int, default=0, help="default: 0")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="pdp-jax", description="Cluster the rows of a table with a Powered Dirichlet Process."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    laws = ["sequential", "exchangeable"]
+
+    fit = commands.add_parser("fit", help="cluster a table")
+    fit.add_argument("--r", type=float, help="the power; default: learned")
+    fit.add_argument("--law", choices=[*laws, "pitman-yor"], default=laws[0])
+    fit.add_argument("--discount", type=float, help="for pitman-yor; default: learned")
+    _add_shared_arguments(fit)
+
+    sweep = commands.add_parser("sweep", help="cluster a table at several values of r")
+    sweep.add_argument(
+        "--r", type=_numbers, required=True, metavar="R,R", help="such as 0.5,1 or --r=-0.5,0"
+    )
+    sweep.add_argument("--law", choices=laws, default=laws[0])
+    _add_shared_arguments(sweep)
+
+    example = commands.add_parser("example", help="print a synthetic table with columns x,y,label")
+    example.add_argument("name", choices=["density", "diamond", "grid"])
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit code."""
+    args = _parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
+            from pdp_jax.cli import commands
+
+            getattr(commands, args.command)(args)
+    except (ValueError, OSError, FloatingPointError) as error:
+        print(f"pdp-jax: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("pdp-jax: interrupted", file=sys.stderr)
+        return 130
+    return 0

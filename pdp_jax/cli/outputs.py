@@ -1,0 +1,65 @@
+"""The files that a command writes. None is replaced unasked, and none is left half-written."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from pdp_jax.results import FitResult
+
+_FILES = ("labels.csv", "clusters.csv", "clusters.png", "summary.txt", "sweep.csv")
+
+
+def reserve(folder: Path, source: Path, overwrite: bool) -> None:
+    """Fail now, and not after the fit, if the results could not be written to `folder`."""
+    present = [name for name in _FILES if (folder / name).exists()]
+    if any((folder / name).samefile(source) for name in present):
+        raise ValueError(f"the results would replace the input, {source}; choose another --out")
+    if present and not overwrite:
+        raise ValueError(
+            f"{folder} already holds {', '.join(present)}; choose another --out, or give --overwrite"
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
+
+
+def write(folder: Path, contents: Mapping[str, pd.DataFrame | Figure | str]) -> None:
+    """Write every file aside, then move them all into place."""
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as aside:
+        for name, content in contents.items():
+            path = Path(aside, name)
+            if isinstance(content, str):
+                path.write_text(content, encoding="utf-8")
+            elif isinstance(content, Figure):
+                content.savefig(path, dpi=110)
+            else:
+                content.to_csv(path, index=False)
+        for name in _FILES:
+            if name in contents:
+                Path(aside, name).replace(folder / name)
+            else:  # It would describe an earlier run.
+                (folder / name).unlink(missing_ok=True)
+
+
+def label_table(fit: FitResult, suffix: str = "") -> pd.DataFrame:
+    """One row for each input row."""
+    return pd.DataFrame(
+        {f"cluster{suffix}": fit.labels, f"certainty{suffix}": fit.certainty.round(3)}
+    )
+
+
+def cluster_table(fit: FitResult, names: Sequence[str]) -> pd.DataFrame:
+    """One row for each cluster. Column names get a prefix, so none can start a formula."""
+    deviations = np.sqrt(np.diagonal(fit.covariances, axis1=1, axis2=2))
+    return pd.DataFrame(
+        {
+            "cluster": np.arange(fit.num_clusters),
+            "size": fit.sizes,
+            "certainty": (np.bincount(fit.labels, fit.certainty) / fit.sizes).round(3),
+            **{f"mean_{name}": values for name, values in zip(names, fit.means.T, strict=True)},
+            **{f"sd_{name}": values for name, values in zip(names, deviations.T, strict=True)},
+        }
+    )

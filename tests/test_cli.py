@@ -1,0 +1,154 @@
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import image
+from sklearn.metrics import adjusted_rand_score
+
+from pdp_jax.cli import tables
+from pdp_jax.cli.main import main
+
+TRUTH = np.arange(90) % 3
+ROWS = np.array([[0, 0], [9, 0], [0, 9]])[TRUTH] + np.random.default_rng(0).normal(size=(90, 2))
+QUICK = ["--num-warmup", "80", "--num-samples", "60", "--quiet"]
+FORMULA = "=1+$x^$<script>"
+
+
+@pytest.fixture
+def source(tmp_path):
+    path = tmp_path / "rows.csv"
+    columns = {"site_id": np.arange(90) * 7, "town": "Ostia", FORMULA: ROWS[:, 0], "y": ROWS[:, 1]}
+    pd.DataFrame(columns).assign(kind=np.array(list("abc"))[TRUTH]).to_csv(path, index=False)
+    return path
+
+
+def test_sweep_then_fit_into_one_folder(source, tmp_path, capsys):
+    out = tmp_path / "out"
+    shared = [str(source), "--out", str(out), "--labels", "kind", *QUICK]
+    assert main(["sweep", *shared, "--r", "0.5,1", "--num-chains", "2"]) == 0
+    printed = capsys.readouterr().out
+    assert (
+        f"using {FORMULA}, y" in printed
+        and "Skipped site_id" in printed
+        and "town: text" in printed
+    )
+    labels = pd.read_csv(out / "labels.csv")
+    assert labels["line"].tolist() == list(range(2, 92))
+    for column in ("cluster", "cluster_r0.5", "cluster_r1"):
+        assert adjusted_rand_score(TRUTH, labels[column]) == 1
+    assert pd.read_csv(out / "sweep.csv")["ari"].tolist() == [1, 1]
+    clusters = pd.read_csv(out / "clusters.csv")
+    assert clusters.groupby("r")["size"].sum().to_dict() == {0.5: 90, 1: 90}
+    assert not any(name.startswith("=") for name in clusters.columns)
+    assert image.imread(out / "clusters.png").std() > 0.05
+
+    assert main(["fit", *shared, "--r", "1"]) == 2
+    assert "--overwrite" in capsys.readouterr().err
+    assert pd.read_csv(out / "labels.csv").equals(labels)
+    assert main(["fit", *shared, "--r", "1", "--overwrite"]) == 0
+    assert "ari 1.000" in (out / "summary.txt").read_text()
+    assert {path.name for path in out.iterdir()} == {
+        "labels.csv",
+        "clusters.csv",
+        "clusters.png",
+        "summary.txt",
+    }
+
+
+def test_example_is_readable(tmp_path, capsys):
+    assert main(["example", "grid"]) == 0
+    table = _load(tmp_path, capsys.readouterr().out)
+    assert table.values.shape == (1000, 2) and list(table.skipped) == ["label"]
+
+
+def _load(tmp_path, text, sep=None, decimal=".", skip_rows=0, columns=None):
+    path = tmp_path / "table.csv"
+    path.write_bytes(text.encode() if isinstance(text, str) else text)
+    return tables.choose(tables.read(path, sep, decimal, "utf-8-sig", skip_rows), columns, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("\ufeffx,y\r\n1.5,2\r\n-3,4.25\r\n", {}),
+        ("x;y\n1.5;2\n-3;4.25\n", {}),
+        ("x\ty\n1.5\t2\n-3\t4.25", {}),
+        ("x , y\n1.5 , 2\n\n,\n-3, 4.25\n  \n", {}),
+        ("x,y,\n1.5,2,\n-3,4.25,\n", {}),
+        ("x;y\n1,5;2\n-3;4,25\n", {"decimal": ","}),
+        ('x,y\n"1,5",2\n-3,"4,25"\n', {"decimal": ","}),
+        ("Survey\n\nx,y\n1.5,2\n-3,4.25\n", {"skip_rows": 2}),
+        (',ID,note,x,y\n0,17,"a, b",1.5,2\n1,4,=1+1,-3,4.25\n', {}),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text, options):
+    assert _load(tmp_path, text, **options).values.to_dict("list") == {
+        "x": [1.5, -3],
+        "y": [2, 4.25],
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x;y\n1,5;2\n-3;4,25\n", "'1,5' on line 2.*--decimal"),
+        ("Survey\nx,y\n1.5,2\n-3,4\n", "--skip-rows"),
+        ("Survey,\nx,y\n1.5,2\n-3,4\n", "'x' on line 2"),
+        ("x,y\n1.5,2\n\n-3,\n", "'y' has no value on line 4"),
+        ("x,y\n1.5,2\n-3,?\n7,1\n", r"'\?' on line 3"),
+        ("x,y\n1.5,inf\n-3,4\n", "'inf' on line 2"),
+        ("x,y\n1.5,12%\n-3,4%\n", "'12%' on line 2"),
+        ("x,y\n1.5,2,9\n-3,4,9\n", "cannot read"),
+        ("1.5,2\n-3,4\n7,1\n", "looks like data"),
+        ("1.5,1.5\n-3,4\n7,1\n", "looks like data"),
+        ("x,y\n", "no rows"),
+        ("", "cannot read"),
+        ("é,y\n1,2\n".encode("cp1252"), "--encoding"),
+    ],
+)
+def test_unclear_tables_are_refused_with_the_cause(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        _load(tmp_path, text)
+
+
+def test_errors_are_one_line(source, tmp_path, capsys):
+    out = ["--out", str(tmp_path)]
+    own_output = source.rename(tmp_path / "labels.csv")
+    for arguments, message in [
+        ([str(source)], "No such file"),
+        ([str(own_output), "--columns", "y,z"], "no column 'z'"),
+        ([str(own_output), "--overwrite"], "replace the input"),
+    ]:
+        assert main(["fit", *arguments, *out]) == 2
+        assert message in capsys.readouterr().err
+
+
+def _command(source, out, *more):
+    code = "import sys; from pdp_jax.cli.main import main; sys.exit(main())"
+    return [sys.executable, "-c", code, "fit", str(source), "--out", str(out), *more]
+
+
+@pytest.mark.slow
+def test_the_same_seed_in_a_fresh_process(source, tmp_path):
+    for name in "ab":
+        subprocess.run(_command(source, tmp_path / name, *QUICK), check=True)
+    assert len({(tmp_path / name / "summary.txt").read_text() for name in "ab"}) == 1
+
+
+@pytest.mark.slow
+def test_interrupt_leaves_no_files(source, tmp_path):
+    command = _command(source, tmp_path / "out", "--num-warmup", "10000000")
+    # A job in the background inherits an ignored SIGINT.
+    command[2] = "import signal; signal.signal(2, signal.default_int_handler);" + command[2]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        seen = b""
+        while seen.count(b"warm-up") < 3 and process.poll() is None:
+            seen += process.stderr.read1()
+        time.sleep(0.1)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    assert not list((tmp_path / "out").iterdir())

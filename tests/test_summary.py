@@ -1,0 +1,59 @@
+import numpy as np
+import oracles
+import pytest
+from sklearn.metrics import mutual_info_score
+
+from pdp_jax import diagnostics
+from pdp_jax.metrics import agreement
+from pdp_jax.summary import summarize_draws, variation_of_information
+
+
+def _loss(labels, draws):
+    return np.mean([variation_of_information(np.array(labels), draw) for draw in draws])
+
+
+def _noisy(rng, truth, count, share):
+    draws = np.tile(truth, (count, 1))
+    noisy = np.where(
+        rng.random(draws.shape) < share, rng.integers(truth.max() + 2, size=draws.shape), draws
+    )
+    return np.array([rng.permutation(truth.max() + 2)[draw] for draw in noisy])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_finds_the_minimum_over_all_partitions(seed):
+    rng = np.random.default_rng(seed)
+    draws = _noisy(rng, rng.integers(3, size=6), 25, 0.3)
+    best = min(_loss(z, draws) for z in oracles.partitions(6))
+    assert _loss(summarize_draws(draws).labels, draws) == pytest.approx(best)
+
+
+def test_recovers_a_partition_that_no_draw_equals():
+    truth = np.repeat([0, 1, 2], [300, 200, 100])
+    draws = _noisy(np.random.default_rng(0), truth, 100, 0.1)
+    labels, certainty = summarize_draws(draws)
+    assert min(variation_of_information(truth, draw) for draw in draws) > 0.2
+    assert labels.tolist() == truth.tolist()
+    assert (certainty < 1).mean() > 0.9 and certainty.mean() > 0.9
+
+
+def test_certainty_is_the_share_of_draws_that_agree():
+    draws = np.array([[0, 0, 0, 0, 1, 1, 1]] * 3 + [[1, 1, 1, 0, 0, 0, 0]])
+    assert summarize_draws(draws).certainty.tolist() == [1, 1, 1, 0.75, 1, 1, 1]
+
+
+def test_metrics():
+    a, b = np.random.default_rng(0).integers([[4], [3]], size=(2, 50))
+    information = mutual_info_score(a, a) + mutual_info_score(b, b) - 2 * mutual_info_score(a, b)
+    scores = agreement(np.array(list("wxyz"), object)[a], b)
+    assert scores["nvi"] == pytest.approx(information / np.log(50))
+    assert scores["k_error"] == 0.25
+
+
+def test_diagnostics():
+    noise = np.random.default_rng(0).normal(size=(4, 500))
+    assert diagnostics.rhat(noise) < 1.02 and diagnostics.ess(noise) > 1500
+    assert diagnostics.rhat(noise + np.arange(4)[:, None]) > 1.4
+    assert diagnostics.ess(np.repeat(noise[:, :50], 10, 1)) < 400
+    assert diagnostics.rhat(np.ones((4, 50))) == 1
+    assert diagnostics.rhat(np.repeat([[3], [4]], 50, 1)) == np.inf
