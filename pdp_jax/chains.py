@@ -169,7 +169,7 @@ class Chains:
         log_joints = [np.zeros((0, len(self.keys)))]
         for reached, record in self._run(jax.device_put(states), count, _ADAPT_RATE):
             states = reached
-            log_joints.append(record.info.log_joint.copy())
+            log_joints.append(np.array(record.info.log_joint))
         return states, np.concatenate(log_joints)[2 * count // 3 :]
 
     def _run(
@@ -215,7 +215,9 @@ class Chains:
         )
         block = min(num_points, block_size(self.likelihood, self.x))
         cells = num_points * (2 * self.num_slots + 60) + 16 * size * (self.num_slots + block // 4)
-        limit = (self.x.device.memory_stats() or {}).get("bytes_limit", 2 * MEMORY_BUDGET) // 2
+        limit = (next(iter(self.x.devices())).memory_stats() or {}).get(
+            "bytes_limit", 2 * MEMORY_BUDGET
+        ) // 2
         most = max(1, limit // (cells * self.x.itemsize))
         # Equal batches share one compiled body.
         count = len(self.keys)

@@ -1,4 +1,4 @@
-"""Whether the chains agree, judged on quantities that do not depend on how clusters are numbered."""
+"""Whether the chains agree, judged on quantities that ignore how clusters are numbered."""
 
 import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin

@@ -174,7 +174,7 @@ def _fit_each(X: Any, powers: np.ndarray | None, options: _Options) -> list[FitR
     shuffled = np.asarray(x)[order]
     # Every r gets the same keys, so that a sweep repeats the fits that it stands for.
     seeds = np.tile(rng.integers(2**32, size=(num_chains, 2), dtype=np.uint32), (num_fits, 1))
-    keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
+    keys = jax.random.wrap_key_data(jax.device_put(seeds), impl="threefry2x32")
     if options.init is None:
         first = [starts.pieces(shuffled, laws.max_clusters, rng), np.zeros(len(rows), np.int32)]
     else:
@@ -193,14 +193,22 @@ def _fit_each(X: Any, powers: np.ndarray | None, options: _Options) -> list[FitR
 
     data = Dataset(x, columns, rows.shape[1], names)
     results = [
-        _result(data, take(record, np.s_[i * num_chains : (i + 1) * num_chains]), order, thin)
+        _result(
+            data,
+            take(record, np.s_[i * num_chains : (i + 1) * num_chains]),
+            order,
+            thin,
+            num_warmup,
+        )
         for i in range(num_fits)
     ]
     _warn(results, powers, laws.max_clusters)
     return results
 
 
-def _result(data: Dataset, record: Record, order: np.ndarray, thin: int) -> FitResult:
+def _result(
+    data: Dataset, record: Record, order: np.ndarray, thin: int, num_warmup: int
+) -> FitResult:
     labels, law, likelihood, info = record
     if not np.isfinite(info.log_joint).all():
         raise FloatingPointError(
@@ -216,7 +224,7 @@ def _result(data: Dataset, record: Record, order: np.ndarray, thin: int) -> FitR
     }
     draws = Draws(labels, *take((law, likelihood), np.s_[:, ::thin]))
     acceptance = {name: float(rates.mean()) for name, rates in info.acceptance.items()}
-    return FitResult(data, draws, jax.device_get(posterior), order, thin, acceptance)
+    return FitResult(data, draws, jax.device_get(posterior), order, thin, num_warmup, acceptance)
 
 
 def _renumber(draws: np.ndarray, restore: np.ndarray) -> None:
@@ -244,9 +252,9 @@ def _warn(results: list[FitResult], powers: np.ndarray | None, max_clusters: int
         name = max(("num_clusters", "log_joint"), key=result.rhat.__getitem__)
         if result.rhat[name] > diagnostics.MAX_RHAT:
             warnings.warn(
-                f"the chains disagree{where}: R-hat of {name} is {result.rhat[name]:.2f}. The labels "
-                "are their consensus; raise num_warmup and num_samples before relying on the "
-                "posterior's spread",
+                f"the chains disagree{where}: R-hat of {name} is {result.rhat[name]:.2f}. "
+                "The labels are their consensus; raise num_warmup and num_samples before relying "
+                "on the posterior's spread",
                 diagnostics.ConvergenceWarning,
                 stacklevel=4,
             )

@@ -89,7 +89,7 @@ def _membership(mixtures: _Mixture, owners: Array, rows: Array) -> Array:
 
 
 class Predictive:
-    """The distribution of one more row, averaged over draws of the partition and hyperparameters."""
+    """The distribution of one more row, averaged over draws of the whole posterior."""
 
     def __init__(self, x: Array, draws: Draws, labels: np.ndarray) -> None:
         # The fewer the rows, the more the draws differ, and the cheaper they are to average.

@@ -22,7 +22,7 @@ class Pytree:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        return dataclasses.replace(self, **changes)
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
 def take(tree: Tree, index: Any) -> Tree:

@@ -51,6 +51,7 @@ class FitResult:
         posterior: (chains, samples) traces: "num_clusters", "log_joint", "log_likelihood", the
             prior's parameters ("alpha", and "r" or "discount"), and the likelihood's.
         order: (N,) the order in which the prior saw the rows.
+        num_warmup: The iterations of each chain that came before the samples.
         acceptance: The mean acceptance rate of each Metropolis move.
     """
 
@@ -61,11 +62,12 @@ class FitResult:
         posterior: dict[str, np.ndarray],
         order: np.ndarray,
         thin: int,
+        num_warmup: int,
         acceptance: dict[str, float],
     ) -> None:
         self.draws: np.ndarray = draws.labels
         self.posterior, self.order, self.thin, self.acceptance = posterior, order, thin, acceptance
-        self._data = data
+        self.num_warmup, self._data = num_warmup, data
         self._pooled: Draws = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), draws)
         most = int(np.clip(2**22 // len(order), 32, 200 if len(order) > 100 else 4000))
         self.labels, self.certainty = summarize_draws(self._pooled.spaced(most).labels)

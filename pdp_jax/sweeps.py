@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -74,7 +75,7 @@ class SweepResult(Sequence[FitResult]):
 
         rising = np.argsort(self.r)
         evidence = np.zeros(len(self))
-        for low, high in zip(rising[:-1], rising[1:], strict=True):
+        for low, high in pairwise(rising):
             evidence[high] = evidence[low] + half_step(low, high) - half_step(high, low)
         return evidence - evidence.max()
 

@@ -49,7 +49,7 @@ def test_result(base):
 def test_units(base, factor, offset):
     result = fit(BASE * factor + offset)
     assert_right(result)
-    own = result.labels[[np.argmax(TRUTH == k) for k in range(3)]]
+    own = result.labels[[np.argmax(k == TRUTH) for k in range(3)]]
     np.testing.assert_allclose((result.means[own] - offset) / factor, CENTERS, atol=0.35)
     scales = np.ones(2) * factor
     np.testing.assert_allclose(

@@ -53,7 +53,8 @@ def sweep(args: Namespace) -> None:
     table, heading = _begin(args)
     results = pdp_jax.sweep(table.values, labels=table.labels, **_options(args))
     each = list(zip(args.r, results, strict=True))
-    report = f"{results}\n\nThe data favour r = {args.r[results.best_index]:g}:\n{results.best.summary()}"
+    best = args.r[results.best_index]
+    report = f"{results}\n\nThe data favour r = {best:g}:\n{results.best.summary()}"
     labels = [outputs.label_table(result, f"_r{r:g}") for r, result in each]
     clusters = [outputs.cluster_table(result, table.values.columns) for result in results]
     files = {

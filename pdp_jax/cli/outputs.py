@@ -20,7 +20,7 @@ def reserve(folder: Path, source: Path, overwrite: bool) -> None:
         raise ValueError(f"the results would replace the input, {source}; choose another --out")
     if present and not overwrite:
         raise ValueError(
-            f"{folder} already holds {', '.join(present)}; choose another --out, or give --overwrite"
+            f"{folder} already holds {', '.join(present)}; change --out, or give --overwrite"
         )
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 _NOT_MEASURED = re.compile(
-    r"(?i:(.*[ _.-])?(id|index|label|class|cluster|target)|row|id[ _.-].*|unnamed: \d+)|.*[a-z]I[dD]"
+    r"(?i:(.*[ _.-])?(id|index|label|class|cluster|target)|row|id[ _.-].*|unnamed: \d+)"
+    r"|.*[a-z]I[dD]"
 )
 _NUMBER_LIKE = r"[-+\N{MINUS SIGN}(]?\W?\s?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%)€$£]?"
 
@@ -127,5 +128,5 @@ def _numbers(column: pd.Series) -> pd.Series:
         )
     hint = "if it has a decimal comma, give --decimal ," if "," in str(cell) else "see --columns"
     raise ValueError(
-        f"column {column.name!r} has {str(cell)!r} on line {line}, which is not a finite number; {hint}"
+        f"column {column.name!r} has {str(cell)!r} on line {line}, not a finite number; {hint}"
     )

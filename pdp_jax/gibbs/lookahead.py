@@ -5,12 +5,11 @@ point divides by. The exact effect costs O(N) for each point that moves. The swe
 this estimate instead, and a Metropolis-Hastings test removes its error.
 """
 
-import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.scipy.special import logsumexp
 
 from pdp_jax.gibbs.state import Assignment

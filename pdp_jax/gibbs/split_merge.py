@@ -118,7 +118,7 @@ def move(
     (u_accept,) = variates.uniforms(accept_key, (num_pairs,))
     start = (ranks, law.log_terms(ranks), sizes[labels[chosen]], assignment.num_clusters)
     inputs = (pairs, active, splits, jnp.log(u_accept) - gain)
-    (ranks, *_), (accepted, refused) = lax.scan(consider, start, inputs)
+    (ranks, _, _, _), (accepted, refused) = lax.scan(consider, start, inputs)
 
     replaced = jnp.append(accepted, False)[slot_pair]
     used = jnp.concatenate(

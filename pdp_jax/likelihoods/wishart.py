@@ -6,7 +6,7 @@ one for a diagonal. Vectors have shape (G, d) and matrices (G, d, d).
 
 import math
 from dataclasses import field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -205,7 +205,7 @@ class NormalInverseWishart(Likelihood):
         """Metropolis steps with the clusters' parameters integrated out, at a fixed scale / nu."""
         floor = self._width + 1
 
-        def at(position: Array) -> Self:
+        def at(position: Array) -> Any:
             nu = floor + jnp.exp(position[0])
             ratio = nu / self.nu if "scale" in self.learned else 1
             return self.replace(nu=nu, scale=self.scale * ratio)

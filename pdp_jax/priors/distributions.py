@@ -133,7 +133,7 @@ class PoweredDirichletProcess(PartitionDistribution):
         r: Power, any real number.
         num_points: Number of labels in a value.
         max_clusters: If None, labels are numbered 0, 1, ... by first appearance. Otherwise a new
-            cluster takes a random empty slot of 0..max_clusters-1, and none opens once all are full.
+            cluster takes a random empty slot of 0..max_clusters-1, and none opens after that many.
         validate_args: As in NumPyro.
 
     Example:

@@ -47,7 +47,7 @@ def _log_normalizer_jvp(
 ) -> tuple[Array, Array]:
     # Reverse mode through the recursion would store N tables; two forward passes store none.
     value_and_slopes = jax.jacfwd(
-        lambda *args: (_log_normalizer(*args, num_points),) * 2, (0, 1), has_aux=True
+        lambda alpha, r: (_log_normalizer(alpha, r, num_points),) * 2, (0, 1), has_aux=True
     )
     slopes, value = value_and_slopes(*primals)
     return value, slopes[0] * tangents[0] + slopes[1] * tangents[1]

@@ -33,7 +33,8 @@ def sample(key: Array, law: Law, num_points: int) -> Array:
 def _seat_in_order(key: Array, law: Law, num_points: int) -> Array:
     """Seat the points one at a time. A tree of log weights makes each choice O(log N)."""
     num_slots = min(num_points, law.max_clusters or num_points)
-    tree, nodes = [], num_slots
+    tree: list[Array] = []
+    nodes = num_slots
     while not tree or nodes > 1:
         nodes = -(-nodes // _FANOUT)
         tree.append(jnp.full((nodes, _FANOUT), -jnp.inf, law.alpha.dtype))
