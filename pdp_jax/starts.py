@@ -11,57 +11,79 @@ from scipy.special import xlogy
 
 _MAX_SAMPLE = 4000
 _MAX_PIECES = 500
+_MAX_COLUMNS = 20
 
 
 def pieces(x: np.ndarray, max_clusters: int | None, rng: np.random.Generator) -> np.ndarray:
     """Labels from Ward's tree on a sample of the rows.
 
     The tree is cut where round clusters of one size score best. That cuts long or wide clusters
-    into many, each of which would need a slot, so branches that one Gaussian fits are rejoined.
+    into many pieces, so pieces that one Gaussian fits are then joined again.
     """
-    rows = x if len(x) <= _MAX_SAMPLE else x[rng.choice(len(x), _MAX_SAMPLE, replace=False)]
-    sample = np.unique(rows.astype(np.float64), axis=0)
+    x = x.astype(np.float64)
+    chosen = rng.permutation(len(x))[:_MAX_SAMPLE]
+    if x.shape[1] > _MAX_COLUMNS:
+        some = x[chosen[:1000]]
+        x = x @ np.linalg.svd(some - some.mean(0), full_matrices=False)[2][:_MAX_COLUMNS].T
+    sample = np.unique(x[chosen], axis=0)
     most = min(len(sample) // 3, _MAX_PIECES, max_clusters or _MAX_PIECES)
     if most < 2:
         return np.zeros(len(x), np.int32)
     tree = hierarchy.ward(sample)
     count = 2 + int(np.argmax(_scores(tree, sample.shape[1])[1:most]))
-    groups = np.unique(hierarchy.fcluster(tree, count, "maxclust"), return_inverse=True)[1]
-    centers = np.stack([sample[groups == group].mean(0) for group in range(groups.max() + 1)])
-    joined = _rejoin(tree, sample, groups, float(np.mean((sample - centers[groups]) ** 2)))
-    return joined[vq.vq(x.astype(np.float64), centers)[0]]
+    groups = hierarchy.fcluster(tree, count, "maxclust")
+    members = [sample[groups == group] for group in np.unique(groups)]
+    means = np.stack([rows.mean(0) for rows in members])
+    scatters = np.stack([(a - mean).T @ (a - mean) for a, mean in zip(members, means, strict=True)])
+    joined = _join(np.array([len(rows) for rows in members], float), means.copy(), scatters)
+    return joined[vq.vq(x, means)[0]]
 
 
-def _rejoin(tree: np.ndarray, sample: np.ndarray, groups: np.ndarray, pooled: float) -> np.ndarray:
-    """The cluster of each group, in the best-scoring way to prune the tree above the groups."""
-    size, width = sample.shape
+def _join(counts: np.ndarray, means: np.ndarray, scatters: np.ndarray) -> np.ndarray:
+    """The cluster of each piece: merge the best pair down to two, and keep the best stage.
 
-    def score(rows: np.ndarray) -> float:
-        """The same score as `_scores`, for the best of one to three shapes of cluster."""
-        count, centred = len(rows), rows - rows.mean(0)
-        spread = np.mean(centred**2)
-        shapes = [(np.log(pooled) + spread / pooled - 1, 0)]
-        if count > 2:
-            shapes.append((np.log(spread + pooled / count), 1))
-        if count > 2 * width:
-            covariance = (centred.T @ centred + pooled * np.eye(width)) / count
-            shapes.append((np.linalg.slogdet(covariance)[1] / width, width * (width + 1) // 2))
-        cost = min(count * width * fit + extra * np.log(count) for fit, extra in shapes)
-        return count * np.log(count) - (cost + (width + 1) * np.log(size)) / 2
+    The arguments describe the pieces, and are overwritten.
+    """
+    size, width = counts.sum(), means.shape[1]
+    pooled = np.trace(scatters.sum(0)) / (size * width)
 
-    joined = np.arange(groups.max() + 1)
-    nodes, node_groups = hierarchy.leaders(tree, groups.astype(np.int32) + 1)
-    best = {
-        node: ([group], score(sample[groups == group]))
-        for node, group in zip(nodes, node_groups - 1, strict=True)
-    }
-    for node in range(size - len(joined), size - 1):
-        (left, left_score), (right, right_score) = (best[int(child)] for child in tree[node, :2])
-        together = score(sample[np.isin(groups, left + right)])
-        if together > left_score + right_score and node < size - 2:
-            joined[left + right] = left[0]
-        best[size + node] = left + right, max(together, left_score + right_score)
-    return np.unique(joined, return_inverse=True)[1].astype(np.int32)
+    def score(counts: np.ndarray, scatters: np.ndarray) -> np.ndarray:
+        """As in `_scores`, for the best of the common round shape, its own, and an ellipsoid."""
+        spread = np.trace(scatters, axis1=-2, axis2=-1) / (counts * width)
+        covariance = (scatters + pooled * np.eye(width)) / counts[..., None, None]
+        shapes = [
+            (np.log(pooled) + spread / pooled - 1, 0, 0),
+            (np.log(spread + pooled / counts), 1, 2),
+            (np.linalg.slogdet(covariance)[1] / width, width * (width + 1) / 2, 2 * width),
+        ]
+        costs = [
+            np.where(counts > least, counts * width * fit + extra * np.log(counts), np.inf)
+            for fit, extra, least in shapes
+        ]
+        return xlogy(counts, counts) - (np.min(costs, 0) + (width + 1) * np.log(size)) / 2
+
+    def union(i: int, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        total, delta = counts[i] + counts[others], means[others] - means[i]
+        between = np.einsum("k,ki,kj->kij", counts[i] * counts[others] / total, delta, delta)
+        return total, scatters[i] + scatters[others] + between
+
+    def rate(i: int, others: np.ndarray) -> None:
+        gains[i, others] = gains[others, i] = score(*union(i, others)) - own[i] - own[others]
+
+    own, gains = score(counts, scatters), np.full((len(counts), len(counts)), -np.inf)
+    for i in range(1, len(counts)):
+        rate(i, np.arange(i))
+    stages, totals = [np.arange(len(counts))], [0.0]
+    for _ in range(len(counts) - 2):
+        i, j = divmod(int(gains.argmax()), len(gains))
+        stages.append(np.where(stages[-1] == j, i, stages[-1]))
+        totals.append(totals[-1] + gains[i, j])
+        own[i] += own[j] + gains[i, j]
+        (counts[i],), (scatters[i],) = union(i, np.array([j]))
+        means[i] += (means[j] - means[i]) * counts[j] / counts[i]
+        gains[j] = gains[:, j] = -np.inf
+        rate(i, np.setdiff1d(stages[-1], i))
+    return np.unique(stages[np.argmax(totals)], return_inverse=True)[1].astype(np.int32)
 
 
 def _scores(tree: np.ndarray, num_columns: int) -> np.ndarray:

@@ -106,6 +106,7 @@ def test_tables_as_people_save_them(tmp_path, text, options):
         ("1.5,2\n-3,4\n7,1\n", "looks like data"),
         ("1.5,1.5\n-3,4\n7,1\n", "looks like data"),
         ("x,y\n", "no rows"),
+        ("town,y\na,2\nb,5\nTotal,7\n", "line 4 looks like a total"),
         ("", "cannot read"),
         ("é,y\n1,2\n".encode("cp1252"), "--encoding"),
     ],

@@ -86,6 +86,11 @@ def choose(frame: pd.DataFrame, columns: list[str] | None, labels: str | None) -
             f"the first line, {used}, looks like data; add a header row, or if these are the "
             "names, give them to --columns"
         )
+    last = (
+        frame.iloc[-1].astype(str).str.fullmatch(r"(?i)\s*(grand )?(totals?|sum|mean|average):?\s*")
+    )
+    if last.any() and (frame.loc[:, last] == frame.iloc[-1][last]).sum().max() == 1:
+        raise ValueError(f"line {frame.index[-1]} looks like a total of the other rows; remove it")
     if labels and frame[labels].isna().any():
         raise ValueError(f"column {labels!r} is empty on line {frame[labels].isna().idxmax()}")
     return Table(
@@ -126,7 +131,11 @@ def _numbers(column: pd.Series) -> pd.Series:
             f"column {column.name!r} has no value on line {line}; "
             "fill it, remove the row, or leave the column out with --columns"
         )
-    hint = "if it has a decimal comma, give --decimal ," if "," in str(cell) else "see --columns"
+    hint = "fix it, or leave the column out with --columns"
+    if "," in str(cell):
+        hint = "remove thousands separators, or for a decimal comma give --decimal ,"
+    elif line <= column.index[:2].max():
+        hint += "; for lines above the header, give --skip-rows"
     raise ValueError(
         f"column {column.name!r} has {str(cell)!r} on line {line}, not a finite number; {hint}"
     )

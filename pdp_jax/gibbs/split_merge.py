@@ -1,5 +1,7 @@
 """Split-merge moves on several disjoint groups of clusters at once."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -102,7 +104,7 @@ def move(
 
     chosen = anchors[: _num_by_cluster(num_pairs), 0]
 
-    def consider(carry: _Carry, inputs: tuple[Array, ...]) -> tuple[_Carry, tuple[Array, Array]]:
+    def consider(carry: _Carry, inputs: tuple[Array, ...]) -> tuple[_Carry, Any]:
         ranks, terms, chosen_sizes, num_clusters = carry
         p, active, splits, threshold = inputs
         new_ranks = jnp.where(pair == p, moved_ranks, ranks)

@@ -216,7 +216,7 @@ class NormalInverseWishart(Likelihood):
             return jnp.append(jax.vmap(at(position).log_marginal)(stats), log_prior)
 
         start = jnp.log(self.nu - floor)[None]
-        return at(random_walk(key, log_density, start, jnp.array([[1.0], [0.25]]))[0])
+        return at(random_walk(key, log_density, start, jnp.array([[0.8], [0.1]]))[0])
 
     def trace(self) -> dict[str, Array]:
         return {"kappa": self.kappa, "nu": self.nu}
