@@ -85,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             from pdp_jax.cli import commands
 
             getattr(commands, args.command)(args)
-    except (ValueError, OSError, FloatingPointError) as error:
+    except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         print(f"pdp-jax: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
