@@ -14,7 +14,7 @@ from pdp_jax import partitions
 from pdp_jax.likelihoods.base import Likelihood, block_size, densities, score, summarize
 from pdp_jax.priors.laws import Law
 from pdp_jax.pytrees import take
-from pdp_jax.summary import overlaps
+from pdp_jax.summary import owners
 
 _BLOCK_CELLS = 2**18
 
@@ -73,8 +73,8 @@ def _log_density(mixtures: _Mixture, rows: Array) -> Array:
 
 
 @jax.jit
-def _membership(mixtures: _Mixture, owners: Array, rows: Array) -> Array:
-    """Unnormalised weight of each summary cluster; `owners` (S, K, T) says which slots are its."""
+def _membership(mixtures: _Mixture, owned: Array, rows: Array) -> Array:
+    """Unnormalised weight of each summary cluster; `owned` (S, K, T) says which slots are its."""
 
     def add(carry: tuple[Array, Array], inputs: tuple[_Mixture, Array]) -> tuple[Any, None]:
         (top, total), (mixture, owner) = carry, inputs
@@ -84,8 +84,8 @@ def _membership(mixtures: _Mixture, owners: Array, rows: Array) -> Array:
         return (new_top, total * jnp.exp(top - new_top) + added), None
 
     lowest = jnp.full(len(rows), jnp.finfo(rows.dtype).min)
-    start = lowest, jnp.zeros((owners.shape[1], len(rows)), rows.dtype)
-    return lax.scan(add, start, (mixtures, owners))[0][1]
+    start = lowest, jnp.zeros((owned.shape[1], len(rows)), rows.dtype)
+    return lax.scan(add, start, (mixtures, owned))[0][1]
 
 
 class Predictive:
@@ -97,9 +97,9 @@ class Predictive:
         num_slots = slots_for(draws.labels)
         self._dtype, self._block = x.dtype, max(64, _BLOCK_CELLS // (num_slots * x.shape[1]))
         self._mixtures = _mixtures(x, draws, num_slots)
-        owner = np.stack([overlaps(labels, draw, num_slots).argmax(0) for draw in draws.labels])
-        owners = owner[:, None, :] == np.arange(labels.max() + 1)[:, None]
-        self._owners = jax.device_put(owners.astype(x.dtype))
+        owner = np.stack([owners(labels, draw, num_slots) for draw in draws.labels])
+        owned = owner[:, None, :] == np.arange(labels.max() + 1)[:, None]
+        self._owned = jax.device_put(owned.astype(x.dtype))
 
     def _blocks(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
         """Blocks padded to one of two sizes, each with its true length."""
@@ -116,7 +116,7 @@ class Predictive:
     def membership(self, x: np.ndarray) -> Iterator[np.ndarray]:
         """Block by block, the probability of each summary cluster, given that the row joins one."""
         for rows, length in self._blocks(x):
-            weights = np.asarray(_membership(self._mixtures, self._owners, rows), np.float64)
+            weights = np.asarray(_membership(self._mixtures, self._owned, rows), np.float64)
             yield (weights / weights.sum(0)).T[:length]
 
 

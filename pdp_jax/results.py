@@ -70,7 +70,9 @@ class FitResult:
         self.num_warmup, self._data = num_warmup, data
         self._pooled: Draws = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), draws)
         most = int(np.clip(2**22 // len(order), 32, 200 if len(order) > 100 else 4000))
-        self.labels, self.certainty = summarize_draws(self._pooled.spaced(most).labels)
+        self.labels, self.certainty = summarize_draws(
+            self._pooled.spaced(most).labels, np.asarray(data.x)
+        )
 
     @property
     def num_clusters(self) -> int:

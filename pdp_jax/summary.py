@@ -49,7 +49,7 @@ class _Search:
 
     def __init__(self, draws: np.ndarray, weights: np.ndarray) -> None:
         self.num_draws, self.weights = len(draws), weights
-        offsets = np.cumsum(np.append(0, draws.max(1) + 1))
+        offsets = np.cumsum(np.pad(draws.max(1) + 1, (1, 0)))
         cells = (draws.T + offsets[:-1].astype(np.int32)).ravel()
         starts = np.arange(0, cells.size + 1, len(draws))
         # One row for each group, one column for each cluster of each draw.
@@ -118,29 +118,44 @@ class _Search:
         return None
 
 
-def summarize_draws(draws: np.ndarray) -> Summary:
+def summarize_draws(draws: np.ndarray, rows: np.ndarray | None = None) -> Summary:
     """Search for the best summary of (S, N) draws, from the best of the draws and from one cluster.
 
-    The result is a local minimum, no worse than any start.
+    The search ends at a local minimum. Identical `rows`, which only Monte Carlo error could tell
+    apart, then all take their commonest label.
     """
-    signature = np.zeros(draws.shape[1], np.uint64)
-    for draw in draws:
-        signature = (signature ^ (signature >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-        signature += draw.astype(np.uint64) + np.uint64(1)
-    _, first, group, weights = np.unique(
-        signature, return_index=True, return_inverse=True, return_counts=True
-    )
+    first, group = _equal_columns(draws)
     grouped = draws[:, first]
-    search = _Search(grouped, weights.astype(np.float64))
+    search = _Search(grouped, np.bincount(group).astype(np.float64))
     candidates = sorted(grouped[:: -(-len(draws) // _NUM_CANDIDATES)], key=search.loss)
     starts = [*candidates[:_NUM_STARTS], np.zeros_like(first)]
-    labels = min(map(search.improve, starts), key=search.loss)
-    labels = np.unique(labels, return_inverse=True)[1]
-    # A drawn cluster stands for the summary cluster that it shares most points with.
-    backed = search.table(labels).argmax(0)[search.cells] == labels[:, None]
-    return Summary(_largest_first(labels[group]), backed.mean(1)[group])
+    labels = min(map(search.improve, starts), key=search.loss)[group]
+    if rows is not None:
+        copy_of = _equal_columns((rows + 0.0).view(f"u{rows.itemsize}").T)[1]
+        votes = sparse.csr_array((np.ones(len(labels)), (copy_of, labels)))
+        if votes.nnz > votes.shape[0]:
+            labels = votes.argmax(1)[copy_of]
+    labels = _largest_first(labels)
+    backing = sum(owners(labels, draw)[draw] == labels for draw in draws)
+    return Summary(labels, np.divide(backing, len(draws)))
+
+
+def owners(labels: np.ndarray, draw: np.ndarray, num_slots: int = 0) -> np.ndarray:
+    """For each cluster of `draw`, the cluster of `labels` that it shares most points with."""
+    return overlaps(labels, draw, num_slots).argmax(0)
+
+
+def _equal_columns(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each set of equal integer columns, and each column's set, by a 64-bit hash."""
+    signature = np.zeros(table.shape[1], np.uint64)
+    for row in table:
+        signature = (signature ^ (signature >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+        signature += row.astype(np.uint64) + np.uint64(1)
+    return np.unique(signature, return_index=True, return_inverse=True)[1:]
 
 
 def _largest_first(labels: np.ndarray) -> np.ndarray:
-    _, first, sizes = np.unique(labels, return_index=True, return_counts=True)
+    _, first, labels, sizes = np.unique(
+        labels, return_index=True, return_inverse=True, return_counts=True
+    )
     return np.argsort(np.lexsort((first, -sizes)))[labels]

@@ -42,6 +42,12 @@ def test_certainty_is_the_share_of_draws_that_agree():
     assert summarize_draws(draws).certainty.tolist() == [1, 1, 1, 0.75, 1, 1, 1]
 
 
+def test_identical_rows_share_a_label():
+    draws = np.array([[0, 0, 0, 1, 1, 1]] * 2)
+    rows = np.array([[0, 1], [0.0, 2], [0, 2], [-0.0, 2], [5, 5], [6, 6]], np.float32)
+    assert summarize_draws(draws, rows).labels.tolist() == [0, 0, 0, 0, 1, 1]
+
+
 def test_metrics():
     a, b = np.random.default_rng(0).integers([[4], [3]], size=(2, 50))
     information = mutual_info_score(a, a) + mutual_info_score(b, b) - 2 * mutual_info_score(a, b)

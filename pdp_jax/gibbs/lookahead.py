@@ -61,6 +61,6 @@ def lookahead(law: Law, assignment: Assignment) -> Lookahead:
     log_ratio = jnp.log1p(jnp.maximum(change, -1 + 1e-6))
     # The end of a stretch speaks for half the points on either side of it; a point is on
     # average halfway through its own stretch, with only the points after it left to affect.
-    following = np.append(widths[1:] + 1, 0) / 2
+    following = np.pad(widths[1:] + 1, (0, 1)) / 2
     later = running_sum((log_ratio * ((widths - 1) / 2 + following))[..., ::-1])[..., ::-1]
     return Lookahead(later[0, :-1], -later[1, :-1], later[0, -1])
