@@ -99,7 +99,7 @@ def test_joint_distribution(size, blocks, width):
     Many short independent chains stand in for one long one, so the errors are exact. Sixty rows
     also exercise the batched proposals, which five rows never reach.
     """
-    count = 1500
+    count = 12_000 if size < 10 else 1500
     x, law, likelihood, labels = _draw_joint(
         np.random.default_rng(size), count, size, blocks, width
     )
@@ -121,6 +121,7 @@ def test_joint_distribution(size, blocks, width):
                 *(value**2 for value in values),
                 values[0] * values[-1],
                 values[1] * values[-1],
+                (values[3] - 1) * (values[4] + values[5] + 2.5),  # centred near the prior means
                 jnp.log(sizes.max()),
                 sizes[state.labels[0]],
                 sizes[state.labels[-1]],
