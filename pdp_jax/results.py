@@ -71,7 +71,7 @@ class FitResult:
         self._pooled: Draws = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), draws)
         most = int(np.clip(2**22 // len(order), 32, 200 if len(order) > 100 else 4000))
         self.labels, self.certainty = summarize_draws(
-            self._pooled.spaced(most).labels, np.asarray(data.x)
+            self._pooled.spaced(most).labels, np.asarray(data.x), draws.law.max_clusters
         )
 
     @property

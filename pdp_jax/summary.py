@@ -47,8 +47,8 @@ def variation_of_information(a: np.ndarray, b: np.ndarray) -> float:
 class _Search:
     """Local search over groups: sets of points that every draw keeps together."""
 
-    def __init__(self, draws: np.ndarray, weights: np.ndarray) -> None:
-        self.num_draws, self.weights = len(draws), weights
+    def __init__(self, draws: np.ndarray, weights: np.ndarray, max_clusters: int | None) -> None:
+        self.num_draws, self.weights, self.max_clusters = len(draws), weights, max_clusters
         offsets = np.cumsum(np.pad(draws.max(1) + 1, (1, 0)))
         cells = (draws.T + offsets[:-1].astype(np.int32)).ravel()
         starts = np.arange(0, cells.size + 1, len(draws))
@@ -104,6 +104,8 @@ class _Search:
             own = labels[block]
             gain = self.member[block] @ entering - (_phi(sizes + 1) - _phi(sizes))
             gain[np.arange(len(own)), own] = -np.inf
+            if len(table) - 1 == self.max_clusters:
+                gain[:, -1] = -np.inf
             stay = leaving[own[:, None], self.cells[block]].sum(1)
             stay -= _phi(sizes[own]) - _phi(sizes[own] - 1)
             gains[block], targets[block] = gain.max(1) - stay, gain.argmax(1)
@@ -118,15 +120,17 @@ class _Search:
         return None
 
 
-def summarize_draws(draws: np.ndarray, rows: np.ndarray | None = None) -> Summary:
+def summarize_draws(
+    draws: np.ndarray, rows: np.ndarray | None = None, max_clusters: int | None = None
+) -> Summary:
     """Search for the best summary of (S, N) draws, from the best of the draws and from one cluster.
 
-    The search ends at a local minimum. Identical `rows`, which only Monte Carlo error could tell
-    apart, then all take their commonest label.
+    The search ends at a local minimum with at most `max_clusters`. Identical `rows`, which only
+    Monte Carlo error could tell apart, then all take their commonest label.
     """
     first, group = _equal_columns(draws)
     grouped = draws[:, first]
-    search = _Search(grouped, np.bincount(group).astype(np.float64))
+    search = _Search(grouped, np.bincount(group).astype(np.float64), max_clusters)
     candidates = sorted(grouped[:: -(-len(draws) // _NUM_CANDIDATES)], key=search.loss)
     starts = [*candidates[:_NUM_STARTS], np.zeros_like(first)]
     labels = min(map(search.improve, starts), key=search.loss)[group]

@@ -48,6 +48,12 @@ def test_identical_rows_share_a_label():
     assert summarize_draws(draws, rows).labels.tolist() == [0, 0, 0, 0, 1, 1]
 
 
+def test_a_row_that_belongs_nowhere_stands_alone_unless_clusters_are_capped():
+    draws = np.array([[*np.repeat(range(4), 30), k] for k in range(4)])
+    assert summarize_draws(draws).labels[-1] == 4
+    assert summarize_draws(draws, max_clusters=4).labels.max() == 3
+
+
 def test_metrics():
     a, b = np.random.default_rng(0).integers([[4], [3]], size=(2, 50))
     information = mutual_info_score(a, a) + mutual_info_score(b, b) - 2 * mutual_info_score(a, b)
