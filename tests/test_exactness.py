@@ -101,6 +101,7 @@ def test_shuffled_rows_and_every_summary():
     assert results.loo[3] == pytest.approx(dirichlet_evidence(POINTS) - rest, abs=0.04)
 
 
+@pytest.mark.slow
 def test_diagonal_covariance():
     def marginal(rows):
         return sum(

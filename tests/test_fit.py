@@ -87,6 +87,7 @@ def test_one_wild_cell():
     assert len(set(labels)) == 3 and adjusted_rand_score(np.delete(TRUTH, 7), labels) >= 0.97
 
 
+@pytest.mark.slow
 def test_one_row_and_identical_rows():
     for rows in (BASE[:1], np.ones((50, 2))):
         result = fit(rows)
@@ -146,6 +147,7 @@ def test_draws_do_not_depend_on_thinning_or_timing(base, monkeypatch):
     assert (fit(BASE, seed=1, **SHORT).order != base.order).any()
 
 
+@pytest.mark.slow
 def test_sweep_table_and_extreme_powers():
     results = sweep(BASE, [1.0, -3.0, 0.5, 20.0], labels=TRUTH, num_warmup=100, num_samples=100)
     table = results.table()
@@ -156,6 +158,7 @@ def test_sweep_table_and_extreme_powers():
     assert all((result.order == results[0].order).all() for result in results)
 
 
+@pytest.mark.slow
 def test_sweep_in_batches_equals_single_fits(monkeypatch):
     single = fit(BASE, 0.5, 1.0, **SHORT)
     monkeypatch.setattr(chains, "MEMORY_BUDGET", 600_000)

@@ -91,7 +91,9 @@ def _draw_joint(rng, count, size, blocks, width):
 
 
 @pytest.mark.parametrize(
-    ("size", "blocks", "width"), [(60, 1, 3), (8, 2, 1)], ids=["full", "diagonal"]
+    ("size", "blocks", "width"),
+    [(60, 1, 3), pytest.param(8, 2, 1, marks=pytest.mark.slow)],
+    ids=["full", "diagonal"],
 )
 def test_joint_distribution(size, blocks, width):
     """Geweke's (2004) identity: steps from a draw of the joint law leave it a draw of that law.
@@ -145,6 +147,7 @@ def test_joint_distribution(size, blocks, width):
     assert np.abs(z_scores).max() < 4, z_scores.round(1)
 
 
+@pytest.mark.slow
 def test_own_program_reports_overflow_and_keeps_its_statistics():
     rows, truth = pdp_jax.datasets.blobs(80, num_columns=2, num_clusters=8)
     x, likelihood, _ = pdp_jax.Gaussian().prepare(rows)
