@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import warnings
 
 import jax
 import numpy as np
@@ -220,10 +219,13 @@ def test_import_changes_no_setting():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*cannot safely cast")
 def test_float64():
-    with jax.enable_x64(), warnings.catch_warnings():
-        warnings.simplefilter("error", FutureWarning)
+    with jax.enable_x64():
+        results = sweep(BASE, [0.5], law="exchangeable", **SHORT)
+        assert np.isfinite(results.table()["loo"]).all()
         result = fit(BASE, **SHORT)
         assert_right(result)
         assert result.posterior["r"].dtype == np.float64
         assert np.isfinite(result.score_samples(BASE)).all()
+        assert (result.predict(BASE) == result.labels).mean() > 0.99

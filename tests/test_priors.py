@@ -173,3 +173,13 @@ def test_inside_a_numpyro_model():
 def test_ranks_count_earlier_points(slots):
     z = np.random.default_rng(slots).integers(9, size=333)
     assert ranks(jnp.asarray(z), slots).tolist() == [np.sum(z[:i] == k) for i, k in enumerate(z)]
+
+
+@each_prior
+@pytest.mark.filterwarnings("error")
+def test_float64(law):
+    with jax.enable_x64():
+        prior = PRIORS[law][0](0.7, 0.3, 6)
+        z = prior.sample(jax.random.key(0))
+        exact = oracles.PRIORS[law](z.tolist(), 0.7, 0.3)
+        assert prior.log_prob(z) == pytest.approx(exact, abs=1e-10)

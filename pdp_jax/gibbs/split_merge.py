@@ -95,7 +95,7 @@ def move(
     split_gain = marginals[:-num_pairs].reshape(-1, 2).sum(1) - marginals[-num_pairs:]
     gain = jnp.where(splits, 1, -1) * (split_gain - sides.log_prob)
 
-    every_size = jnp.concatenate([sizes, sides.sizes, sides.sizes.reshape(-1, 2).sum(1)])
+    every_size = jnp.concatenate([sizes, sides.sizes, sides.sizes[::2] + sides.sizes[1::2]])
     side = sides.side.at[held[:, 1]].set(1).at[held[:, 0]].set(0)
     moved = jnp.where(slot_side[labels] < 0, 2 * pair + side, 2 * num_pairs + pair)
     moved = jnp.where(pair < num_pairs, moved, 3 * num_pairs)
