@@ -8,8 +8,12 @@ if TYPE_CHECKING:
     from pdp_jax import gibbs as gibbs
     from pdp_jax.diagnostics import ClusterLimitWarning as ClusterLimitWarning
     from pdp_jax.diagnostics import ConvergenceWarning as ConvergenceWarning
+    from pdp_jax.diagnostics import SlowModelWarning as SlowModelWarning
     from pdp_jax.fitting import fit as fit
     from pdp_jax.fitting import sweep as sweep
+    from pdp_jax.infer.collapsed import Collapsed as Collapsed
+    from pdp_jax.infer.kernel import PDPGibbs as PDPGibbs
+    from pdp_jax.infer.switching import relabel as relabel
     from pdp_jax.likelihoods.base import Likelihood as Likelihood
     from pdp_jax.likelihoods.gaussian import Gaussian as Gaussian
     from pdp_jax.priors.distributions import (
@@ -23,17 +27,21 @@ if TYPE_CHECKING:
 # Names load on first use, so that `pdp-jax --help` does not wait for JAX.
 _HOMES = {
     "ClusterLimitWarning": "diagnostics",
+    "Collapsed": "infer.collapsed",
     "ConvergenceWarning": "diagnostics",
     "ExchangeablePoweredProcess": "priors.distributions",
     "FitResult": "results",
     "Gaussian": "likelihoods.gaussian",
     "Likelihood": "likelihoods.base",
+    "PDPGibbs": "infer.kernel",
     "PitmanYorProcess": "priors.distributions",
     "PoweredDirichletProcess": "priors.distributions",
+    "SlowModelWarning": "diagnostics",
     "SweepResult": "sweeps",
     "datasets": "datasets",
     "fit": "fitting",
     "gibbs": "gibbs",
+    "relabel": "infer.switching",
     "sweep": "fitting",
 }
 __all__ = list(_HOMES)

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from pdp_jax import gibbs
 from pdp_jax.gibbs import GibbsInfo, GibbsState
+from pdp_jax.gibbs.kernel import WARMUP_ADAPT
 from pdp_jax.likelihoods.base import Likelihood, block_size, stats_size
 from pdp_jax.priors.laws import Law
 from pdp_jax.pytrees import take
@@ -20,7 +21,6 @@ MEMORY_BUDGET = 2**30
 """Bytes of working memory for the chains that run at once, where the device states no limit."""
 
 _CALL_SECONDS = 0.4  # Ctrl-C and the progress bar wait for a compiled call to return.
-_ADAPT_RATE = 0.3
 _MIN_SLOTS = 16
 _MIN_TRIAL = 5
 _STUCK_SDS = 5
@@ -167,7 +167,7 @@ class Chains:
     def _tune(self, states: GibbsState, count: int) -> tuple[GibbsState, np.ndarray]:
         """The states after `count` adaptive iterations, and the log joints of the last third."""
         log_joints = [np.zeros((0, len(self.keys)))]
-        for reached, record in self._run(jax.device_put(states), count, _ADAPT_RATE):
+        for reached, record in self._run(jax.device_put(states), count, WARMUP_ADAPT):
             states = reached
             log_joints.append(np.array(record.info.log_joint))
         return states, np.concatenate(log_joints)[2 * count // 3 :]

@@ -48,6 +48,12 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
+def family(value: Any) -> None:
+    """Check that `value` can stand as a likelihood."""
+    if isinstance(value, type) or not hasattr(value, "prepare"):
+        raise ValueError(f"likelihood must be like Gaussian(); got {value!r}")
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> None:
     """Check that `value` is one of `options`."""
     if not isinstance(value, str) or value not in options:

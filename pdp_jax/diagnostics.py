@@ -14,6 +14,10 @@ class ClusterLimitWarning(UserWarning):
     """Some draws hold `max_clusters` clusters, so the limit shapes the result."""
 
 
+class SlowModelWarning(UserWarning):
+    """A model ties its points together or treats slots unequally, so it needs slower moves."""
+
+
 def rhat(trace: np.ndarray) -> float:
     """Split R-hat of a (chains, samples) trace: 1 if it is constant, NaN if it is too short."""
     if trace.shape[1] < 4:

@@ -149,8 +149,7 @@ def _run_length(options: _Options, num_rows: int, size: int) -> tuple[int, int, 
 def _fit_each(X: Any, powers: np.ndarray | None, options: _Options) -> list[FitResult]:
     checks.choice("method", options.method, ("gibbs",))
     checks.choice("order", options.order, ("shuffled", "given"))
-    if isinstance(options.likelihood, type) or not hasattr(options.likelihood, "prepare"):
-        raise ValueError(f"likelihood must be like Gaussian(); got {options.likelihood!r}")
+    checks.family(options.likelihood)
     moves = check_moves(options.moves)
     rng = np.random.default_rng(checks.count("seed", options.seed, 0))
     rows, names = inputs.as_rows(X), inputs.column_names(X)

@@ -10,7 +10,7 @@ from jax import Array
 from pdp_jax import diagnostics, inputs
 from pdp_jax.likelihoods.base import Columns, Likelihood, summarize
 from pdp_jax.predictive import Draws, Predictive
-from pdp_jax.summary import summarize_draws
+from pdp_jax.summary import num_summarized, summarize_draws
 
 
 @partial(jax.jit, static_argnums=3)
@@ -69,7 +69,7 @@ class FitResult:
         self.posterior, self.order, self.thin, self.acceptance = posterior, order, thin, acceptance
         self.num_warmup, self._data = num_warmup, data
         self._pooled: Draws = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), draws)
-        most = int(np.clip(2**22 // len(order), 32, 200 if len(order) > 100 else 4000))
+        most = num_summarized(len(order))
         self.labels, self.certainty = summarize_draws(
             self._pooled.spaced(most).labels, np.asarray(data.x), draws.law.max_clusters
         )

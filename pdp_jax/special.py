@@ -1,5 +1,6 @@
 """Numerical kernels that stay accurate in float32."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -20,6 +21,24 @@ def running_sum(values: Array) -> Array:
     return jnp.cumsum(filled, -1)[..., :size]
 
 
+@jax.custom_jvp
+def running_log_sum(log_values: Array) -> Array:
+    """`lax.cumlogsumexp` of a finite vector, whose own derivative takes seconds to compile."""
+    return lax.cumlogsumexp(log_values)
+
+
+@running_log_sum.defjvp
+def _running_log_sum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    totals = running_log_sum(*primals)
+
+    def blend(mean: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        share, tangent = inputs
+        return (mean + share * (tangent - mean),) * 2
+
+    shares = jnp.exp(primals[0] - totals)
+    return totals, lax.scan(blend, tangents[0][0], (shares, tangents[0]))[1]
+
+
 def log_rising(a: Array, n: ArrayLike) -> Array:
     """lgamma(a + n) - lgamma(a) for a > 0, by Stirling's series so that nothing large cancels."""
     shift = 4 if a.dtype == jnp.float32 else 24
@@ -36,11 +55,12 @@ def log_rising(a: Array, n: ArrayLike) -> Array:
     )
 
 
-def whitener(matrix: Array) -> Array:
+def whitener(matrix: Array, *, indefinite: bool = False) -> Array:
     """Lower-triangular W with W' W = inverse(matrix), over leading axes.
 
     It is always finite. A matrix whose smallest directions are lost to rounding, such as the
-    scatter of a cluster that holds one extreme outlier, is treated as its diagonal.
+    scatter of a cluster that holds one extreme outlier, is treated as its diagonal. With
+    `indefinite`, a direction of negative curvature is given the curvature on the diagonal.
 
     This is Gaussian elimination in plain array operations, about as fast as LAPACK at these sizes.
     jaxlib's batched LAPACK calls can deadlock when as many run at once as there are cores.
@@ -64,6 +84,8 @@ def whitener(matrix: Array) -> Array:
     unit = matrix * scales[..., :, None] * scales[..., None, :]
     work = lax.fori_loop(0, size - 1, eliminate, (unit, *pivot(unit, 0)), unroll=size <= 2)[0]
     pivots = _diagonal(work)
+    if indefinite:
+        pivots = jnp.where(pivots < 0, 1, pivots)
     resolved = (pivots > 4 * jnp.finfo(matrix.dtype).eps).all(-1, keepdims=True)
     norms = lax.rsqrt(jnp.where(resolved, pivots, 1))
     lower = jnp.where(resolved[..., None] & (index[:, None] > index), work, index[:, None] == index)

@@ -120,6 +120,11 @@ class _Search:
         return None
 
 
+def num_summarized(num_points: int) -> int:
+    """How many draws are worth giving to `summarize_draws`."""
+    return int(np.clip(2**22 // num_points, 32, 200 if num_points > 100 else 4000))
+
+
 def summarize_draws(
     draws: np.ndarray, rows: np.ndarray | None = None, max_clusters: int | None = None
 ) -> Summary:

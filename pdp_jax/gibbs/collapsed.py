@@ -45,11 +45,10 @@ def sweep(
     slots = jnp.arange(num_slots)
 
     def costs(assignment: Assignment) -> tuple[Array, Array]:
-        table = lookahead(law, assignment)
-        own = assignment.labels[points, None] == slots
-        return jnp.where(own, table.stay.T[stretch], table.join.T[stretch]), table.open[
-            stretch, None
-        ]
+        table, own = lookahead(law, assignment), assignment.labels[points]
+        # A scatter, because under x64 LLVM aborts on the same choice made by `where` on 8 slots.
+        join = table.join.T[stretch].at[np.arange(length), own].set(table.stay[own, stretch])
+        return join, table.open[stretch, None]
 
     def visit(carry: _Carry, inputs: tuple[Array, ...]) -> tuple[_Carry, tuple[Array, ...]]:
         sizes, stats, predictors = carry

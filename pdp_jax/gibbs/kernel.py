@@ -17,7 +17,8 @@ from pdp_jax.likelihoods.base import Likelihood, Stats, score, stats_size, summa
 from pdp_jax.priors.distributions import PartitionDistribution
 from pdp_jax.priors.laws import Law
 
-_SWEEPS = ("collapsed", "parallel")
+SWEEPS = ("collapsed", "parallel")
+WARMUP_ADAPT = 0.3
 _TARGET_ACCEPTANCE = 0.44
 _MIN_LOG_FRACTION = -7.0
 
@@ -50,7 +51,7 @@ def init(
     num_slots = min(checks.count("num_slots", num_slots), prior.max_clusters or num_slots)
     labels = jnp.zeros(len(x), jnp.int32) if labels is None else jnp.asarray(labels, jnp.int32)
     stats = summarize(likelihood, x, labels, num_slots)
-    tuning = {name: jnp.zeros((), x.dtype) for name in _SWEEPS}
+    tuning = {name: jnp.zeros((), x.dtype) for name in SWEEPS}
     tuning |= {name: jnp.full((), -1, x.dtype) for name in learn}
     assignment = Assignment.of(labels, num_slots)
     return GibbsState(assignment, stats, prior, likelihood.initialize(stats), tuning, tuple(learn))
@@ -63,6 +64,7 @@ def step(
     *,
     moves: Sequence[str] | None = None,
     adapt: ArrayLike = 0.0,
+    resample_likelihood: bool = True,
 ) -> tuple[GibbsState, GibbsInfo]:
     """One iteration of every move and of every learned hyperparameter.
 
@@ -75,6 +77,7 @@ def step(
         x: The rows that `init` was given.
         moves: Some of "collapsed", "split_merge" and "parallel"; None chooses by size. Static.
         adapt: How fast to tune step sizes: about 0.3 in warm-up, and 0 once draws are kept.
+        resample_likelihood: False holds the likelihood's hyperparameters still. Static.
     """
     assignment, stats, law, likelihood = state.assignment, state.stats, state.law, state.likelihood
     num_slots = assignment.num_slots
@@ -98,7 +101,8 @@ def step(
             keys[1], law, scores, x, assignment, tuned["parallel"]
         )
         stats = summarize(likelihood, x, assignment.labels, num_slots)
-    likelihood = likelihood.resample(keys[2], stats, parameters)
+    if resample_likelihood:
+        likelihood = likelihood.resample(keys[2], stats, parameters)
 
     def split_or_merge(carry: tuple[Assignment, Stats], key: Array) -> tuple[Any, Any]:
         outcome = split_merge.move(key, law, likelihood, x, *carry, work.num_pairs)
@@ -123,16 +127,16 @@ def step(
     info = GibbsInfo(
         assignment.num_clusters, log_likelihood, log_likelihood + log_prior, overflow, acceptance
     )
-    tuning = _tune(state.tuning, acceptance, adapt)
+    tuning = tune(state.tuning, acceptance, adapt)
     return GibbsState(assignment, stats, law, likelihood, tuning, state.learned), info
 
 
-def _tune(
+def tune(
     tuning: dict[str, Array], acceptance: dict[str, Array], adapt: ArrayLike
 ) -> dict[str, Array]:
     """Shrink the moves that are mostly refused, and enlarge the others."""
     tuned = dict(tuning)
     for name in sorted(tuning.keys() & acceptance.keys()):
         value = tuning[name] + adapt * (acceptance[name] - _TARGET_ACCEPTANCE)
-        tuned[name] = jnp.clip(value, _MIN_LOG_FRACTION, 0) if name in _SWEEPS else value
+        tuned[name] = jnp.clip(value, _MIN_LOG_FRACTION, 0) if name in SWEEPS else value
     return tuned

@@ -9,48 +9,13 @@ from jax import Array, lax
 
 from pdp_jax import partitions, variates
 from pdp_jax.gibbs.allocation import allocate
+from pdp_jax.gibbs.anchors import choose_anchors, drawn_by_cluster, unopposed
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.likelihoods.base import Likelihood, Stats
 from pdp_jax.priors.laws import Law
 from pdp_jax.pytrees import select, take
 
 _Carry = tuple[Array, Array, Array, Array]
-
-
-def _num_by_cluster(num_pairs: int) -> int:
-    return -(-num_pairs // 4)
-
-
-def _choose_anchors(key: Array, x: Array, assignment: Assignment, num_pairs: int) -> Array:
-    """(P, 2) distinct row numbers.
-
-    The first anchor of the leading pairs is drawn cluster by cluster, so that small clusters get
-    their turn. Nothing else looks at the labels. The second anchor is the nearest of a random
-    number of random rows, so that neighbours are paired whatever the number of clusters.
-    """
-    labels, ranks, sizes = assignment
-    num_points, by_cluster = len(x), _num_by_cluster(num_pairs)
-    pool = min(2 * assignment.num_slots, num_points - 1)
-    u_first, u_slot, u_pool, u_rank = variates.uniforms(
-        key, (num_pairs,), (by_cluster,), (num_pairs, pool), (num_pairs, 1)
-    )
-    slot = jax.vmap(variates.categorical, (0, None))(u_slot, (sizes > 0).astype(x.dtype))
-    rank = variates.integer(u_first[:by_cluster], sizes[slot])
-    member = ((labels == slot[:, None]) & (ranks == rank[:, None])) * jnp.arange(num_points)
-    first = jnp.append(member.max(1), variates.integer(u_first[by_cluster:], num_points))
-    others = (first[:, None] + 1 + variates.integer(u_pool, num_points - 1)) % num_points
-    distance = ((x[others] - x[first, None]) ** 2).sum(-1)
-    nearest = jnp.where(jnp.arange(pool) < (pool + 1) ** u_rank - 1, distance, jnp.inf).argmin(1)
-    return jnp.stack([first, others[jnp.arange(num_pairs), nearest]], 1).astype(jnp.int32)
-
-
-def _unopposed(slots: Array) -> Array:
-    """The pairs that share no cluster with an earlier pair.
-
-    A pair's move keeps the union of its clusters, so this choice is the same before and after.
-    """
-    shared = (slots[:, None, :, None] == slots[None, :, None, :]).any((2, 3))
-    return ~(shared & np.tri(len(slots), k=-1, dtype=bool)).any(1)
 
 
 def move(
@@ -74,9 +39,9 @@ def move(
     anchor_key, allocation_key, accept_key = jax.random.split(key, 3)
     labels, ranks, sizes = assignment
     num_slots, pairs = assignment.num_slots, jnp.arange(num_pairs, dtype=jnp.int32)
-    anchors = _choose_anchors(anchor_key, x, assignment, num_pairs)
+    anchors = choose_anchors(anchor_key, x, assignment, num_pairs)
     slots = labels[anchors]
-    active, splits = _unopposed(slots), slots[:, 0] == slots[:, 1]
+    active, splits = unopposed(slots), slots[:, 0] == slots[:, 1]
     involved = active[:, None] & (slots[:, :, None] == jnp.arange(num_slots)).any(1)
     slot_pair = jnp.where(involved, pairs[:, None], num_pairs).min(0)
     own_pair = jnp.minimum(slot_pair, num_pairs - 1)
@@ -102,7 +67,7 @@ def move(
     moved_ranks = partitions.ranks(moved, 3 * num_pairs + 1)
     moved += num_slots
 
-    chosen = anchors[: _num_by_cluster(num_pairs), 0]
+    chosen = drawn_by_cluster(anchors)
 
     def consider(carry: _Carry, inputs: tuple[Array, ...]) -> tuple[_Carry, Any]:
         ranks, terms, chosen_sizes, num_clusters = carry

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpyro.distributions import Distribution
 
 from pdp_jax.pytrees import Pytree, in_blocks
 
@@ -107,6 +108,14 @@ class Likelihood(Pytree):
         `stats` and `parameters`, a posterior draw, are stacked over slots, empty ones included.
         The draw is discarded afterwards, so a step may condition on it or integrate it out.
         """
+        return self
+
+    def sample_row(self, key: Array, parameters: Any) -> Array:
+        """A row drawn given its cluster's parameters. Only `Collapsed.sample` needs it."""
+        raise NotImplementedError(f"define {type(self).__name__}.sample_row to simulate rows")
+
+    def with_hyperpriors(self, sample: Callable[[str, Distribution], Array]) -> Self:
+        """A copy whose learned hyperparameters come from `sample(name, prior)`, for NumPyro."""
         return self
 
     def trace(self) -> dict[str, Array]:

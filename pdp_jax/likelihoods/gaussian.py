@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pdp_jax import checks
+from pdp_jax.branching import is_traced
 from pdp_jax.likelihoods import wishart
 from pdp_jax.likelihoods.base import Prepared
 from pdp_jax.likelihoods.resolution import error_variance
@@ -20,12 +22,17 @@ MAX_FLOAT32_NU = 1e5
 _MIN_BLUR = 1e-10  # Near what float32 resolves in a column of unit spread.
 
 
+def _on_device(value: Any, dtype: np.dtype) -> jax.Array:
+    return value.astype(dtype) if is_traced(value) else jax.device_put(np.asarray(value, dtype))
+
+
 @dataclass(frozen=True)
 class Gaussian:
     """Gaussian clusters: Sigma ~ InverseWishart(nu, scale) and mu ~ Normal(mean, Sigma / kappa).
 
     A given value is fixed, in the data's own units. Of those left as None, `mean` is the data's
-    centre and the others are learned; a learned scale is diagonal.
+    centre and the others are learned; a learned scale is diagonal. Inside a NumPyro model, a
+    given value may be a sampled one.
 
     Args:
         covariance: "full", or "diagonal" for independent columns, each with its own
@@ -49,54 +56,71 @@ class Gaussian:
     def __post_init__(self) -> None:
         checks.choice("covariance", self.covariance, ("full", "diagonal"))
         for name in ("kappa", "nu"):
-            if getattr(self, name) is not None:
-                checks.scalar(name, getattr(self, name), "finite and positive")
+            if (value := getattr(self, name)) is not None and not is_traced(value):
+                checks.scalar(name, value, "finite and positive")
         if self.resolution is not None:
             checks.real("resolution", self.resolution, "finite and not negative")
 
+    @property
+    def num_columns(self) -> int | None:
+        """The number of columns, if the shape of `mean` or `scale` tells it."""
+        given = (jnp.asarray(value) for value in (self.mean, self.scale) if value is not None)
+        return next((len(value) for value in given if value.ndim), None)
+
     def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
         """Standardise (N, D) rows, and state the likelihood in the standardised units."""
-        rows = np.asarray(rows, np.float64)
+        rows = rows if is_traced(rows) else np.asarray(rows, np.float64)
+        full = self.covariance == "full"
+        columns = self._columns(rows, names or [str(column) for column in range(rows.shape[1])])
+        x = rows if is_traced(rows) else columns.encode(rows)
+        size = x.shape[1]
+        width = size if full else 1
+        dtype = jnp.result_type(float)
+        nu = width + 1 + math.exp(wishart.NU_PRIOR[0]) if self.nu is None else self.nu
+        if not is_traced(nu) and nu <= width - 1:
+            raise ValueError(f"nu must be above {width - 1} for {size} columns; got {nu}")
+        if not is_traced(nu) and nu > MAX_FLOAT32_NU and dtype == np.float32:
+            raise ValueError(
+                f"nu must be at most {MAX_FLOAT32_NU:g} in float32; got {nu:g}. "
+                "Lower nu and scale together, or enable jax_enable_x64"
+            )
+
+        mean = np.zeros(size)
+        if self.mean is not None:
+            mean = columns.encode(self._per_column("mean", rows.shape[1]))
+        scale = nu * (np.eye(size) if full else np.ones(size))
+        if self.scale is not None:
+            scale = columns.forward.T @ self._scale(size) @ columns.forward
+            scale = scale if full else scale.diagonal()
+        shape, rate = wishart.KAPPA_PRIOR
+        values: dict[str, Any] = {
+            "mean": mean.reshape(-1, width),
+            "kappa": shape / rate if self.kappa is None else self.kappa,
+            "nu": nu,
+            "scale": scale.reshape(-1, width, width),
+            "blur": self._blur(rows, x, columns).reshape(-1, width),
+        }
+        likelihood = wishart.NormalInverseWishart(
+            **{name: _on_device(value, dtype) for name, value in values.items()},
+            learned=tuple(name for name in ("scale", "kappa", "nu") if getattr(self, name) is None),
+        )
+        return Prepared(_on_device(x, dtype), likelihood, columns)
+
+    def _columns(self, rows: np.ndarray, names: Sequence[str]) -> Standardized:
         full, free_scale = self.covariance == "full", self.scale is None
         if full and rows.shape[1] > MAX_FULL_COLUMNS:
             raise ValueError(
                 f"a full covariance takes at most {MAX_FULL_COLUMNS} columns, and X has "
                 f"{rows.shape[1]}; use covariance='diagonal', or reduce the dimension first"
             )
-        names = names or [str(column) for column in range(rows.shape[1])]
-        columns = standardize(rows, names, drop=free_scale, decorrelate=free_scale and full)
-        x = columns.encode(rows)
-        size = x.shape[1]
-        width = size if full else 1
-        if self.nu is not None and self.nu <= width - 1:
-            raise ValueError(f"nu must be above {width - 1} for {size} columns; got {self.nu}")
-        dtype = jnp.result_type(float)
-        if self.nu is not None and self.nu > MAX_FLOAT32_NU and dtype == np.float32:
+        if not is_traced(rows):
+            return standardize(rows, names, drop=free_scale, decorrelate=free_scale and full)
+        if free_scale or self.mean is None:
             raise ValueError(
-                f"nu must be at most {MAX_FLOAT32_NU:g} in float32; got {self.nu:g}. "
-                "Lower nu and scale together, or enable jax_enable_x64"
+                "give Gaussian its mean and scale: they cannot be set from rows that are being "
+                "simulated, or are computed or passed inside jit or vmap"
             )
-
-        nu = self.nu or width + 1 + math.exp(wishart.NU_PRIOR[0])
-        mean = np.zeros(size)
-        if self.mean is not None:
-            mean = columns.encode(self._per_column("mean", rows.shape[1]))
-        scale = nu * np.eye(size) if full else np.full(size, nu)
-        if not free_scale:
-            scale = columns.forward.T @ self._scale(size) @ columns.forward
-            scale = scale if full else np.diag(scale)
-        values = {
-            "mean": mean.reshape(-1, width),
-            "kappa": self.kappa or wishart.KAPPA_PRIOR[0] / wishart.KAPPA_PRIOR[1],
-            "nu": nu,
-            "scale": scale.reshape(-1, width, width),
-            "blur": self._blur(rows, x, columns).reshape(-1, width),
-        }
-        likelihood = wishart.NormalInverseWishart(
-            **{name: jax.device_put(np.asarray(value, dtype)) for name, value in values.items()},
-            learned=tuple(name for name in ("scale", "kappa", "nu") if getattr(self, name) is None),
-        )
-        return Prepared(jax.device_put(x.astype(dtype)), likelihood, columns)
+        return Standardized.identity(names)
 
     def _blur(self, rows: np.ndarray, x: np.ndarray, columns: Standardized) -> np.ndarray:
         if self.resolution is not None:
@@ -107,20 +131,26 @@ class Gaussian:
             variance = np.zeros(x.shape[1])
         return variance + _MIN_BLUR * (self.scale is None)
 
+    def _numbers(self, name: str) -> Any:
+        value = getattr(self, name)
+        return jnp.asarray(value) if is_traced(value) else checks.real(name, value)
+
     def _per_column(self, name: str, size: int) -> np.ndarray:
-        value = checks.real(name, getattr(self, name))
+        value = self._numbers(name)
         if value.shape not in ((), (size,)):
             raise ValueError(f"{name} must be a number or have shape ({size},); got {value.shape}")
-        return np.broadcast_to(value, (1, size))
+        return value * np.ones((1, size))
 
     def _scale(self, size: int) -> np.ndarray:
-        scale = checks.real("scale", self.scale)
+        scale = self._numbers("scale")
         if scale.shape not in ((), (size,), (size, size)):
             raise ValueError(
                 f"scale must be a number or have shape ({size},) or ({size}, {size}); "
                 f"got {scale.shape}"
             )
         matrix = scale if scale.ndim == 2 else scale * np.eye(size)
+        if is_traced(matrix):
+            return matrix
         spread = np.sqrt(np.abs(np.diag(matrix))) + 1e-150
         unit = matrix / np.outer(spread, spread)
         if not np.allclose(unit, unit.T, atol=1e-6) or np.linalg.eigvalsh(unit)[0] <= 0:

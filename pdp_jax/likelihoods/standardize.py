@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pdp_jax.branching import is_traced
 from pdp_jax.likelihoods.base import Columns
 
 _MAX_SPREADS = 1e12  # Squares of larger values would overflow float32.
@@ -27,9 +28,15 @@ class Standardized(Columns):
     names: Sequence[str]
     reasons: Sequence[str]
 
+    @classmethod
+    def identity(cls, names: Sequence[str]) -> "Standardized":
+        """The map that changes nothing."""
+        size = len(names)
+        return cls(np.zeros(size), np.eye(size), np.eye(size), np.arange(size), names, [""] * size)
+
     def encode(self, rows: np.ndarray) -> np.ndarray:
         x = (rows - self.center) @ self.forward
-        if not max(x.max(), -x.min()) <= _MAX_SPREADS:
+        if not is_traced(x) and not max(x.max(), -x.min()) <= _MAX_SPREADS:
             row, column = np.argwhere(~(np.abs(x) <= _MAX_SPREADS))[0]
             column = self.kept[column]
             raise ValueError(

@@ -5,12 +5,15 @@ one for a diagonal. Vectors have shape (G, d) and matrices (G, d, d).
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import field
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import solve_triangular
+from numpyro import distributions as dist
 
 from pdp_jax import variates
 from pdp_jax.likelihoods.base import Likelihood
@@ -165,6 +168,24 @@ class NormalInverseWishart(Likelihood):
         root, center, shift, log_peak = parameters
         distance = squared_distance(root, row.reshape(self.mean.shape), center, shift)
         return log_peak - distance.sum() / 2
+
+    def sample_row(self, key: Array, parameters: Parameters) -> Array:
+        root, center, shift, _ = parameters
+        white = shift + jax.random.normal(key, shift.shape)
+        return (center + solve_triangular(root, white[..., None], lower=True)[..., 0]).ravel()
+
+    def with_hyperpriors(self, sample: Callable[[str, dist.Distribution], Array]) -> Self:
+        kappa, nu, scale = self.kappa, self.nu, self.scale
+        if "kappa" in self.learned:
+            kappa = sample("kappa", dist.Gamma(*KAPPA_PRIOR))
+        if "nu" in self.learned:
+            mean, sd = NU_PRIOR
+            prior = dist.TruncatedNormal(mean, sd, low=mean - NU_CUT * sd, high=mean + NU_CUT * sd)
+            nu = self._width + 1 + jnp.exp(sample("log_excess_nu", prior))
+        if "scale" in self.learned:
+            variance = sample("variance", dist.Gamma(*VARIANCE_PRIOR).expand([self.mean.size]))
+            scale = _diagonal_matrix(nu * variance.reshape(self.mean.shape))
+        return self.replace(kappa=kappa, nu=nu, scale=scale, learned=())
 
     def initialize(self, stats: Moments) -> Self:
         if "scale" not in self.learned:

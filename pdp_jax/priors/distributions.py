@@ -49,11 +49,7 @@ class Labelling(constraints.Constraint):
 def _log_prob(law: Law, value: Array) -> Array:
     num_slots = law.max_clusters or len(value)
     ranks = partitions.ranks(jnp.clip(value, 0, num_slots - 1).astype(jnp.int32), num_slots)
-    log_prob = law.log_prob(ranks)
-    if law.max_clusters is not None:
-        # Each cluster took one of the slots that were still empty.
-        taken = jnp.arange(num_slots)
-        log_prob -= jnp.where(taken < (ranks == 0).sum(), jnp.log(num_slots - taken), 0).sum()
+    log_prob = law.log_prob(ranks) + law.log_labelling((ranks == 0).sum())
     return jnp.where(Labelling(law.max_clusters)(value), log_prob, -jnp.inf)
 
 

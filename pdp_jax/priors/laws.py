@@ -8,12 +8,15 @@ import math
 from dataclasses import field
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import logsumexp
 
+from pdp_jax.branching import anywhere
 from pdp_jax.priors import exchangeable
 from pdp_jax.pytrees import STATIC, Pytree
-from pdp_jax.special import running_sum
+from pdp_jax.special import running_log_sum, running_sum
 
 
 class Law(Pytree):
@@ -63,6 +66,13 @@ class Law(Pytree):
         """The part of the normaliser that does not depend on the partition."""
         return jnp.zeros_like(self.alpha)
 
+    def log_labelling(self, num_clusters: Array) -> Array:
+        """Log probability of the slots that the clusters took: each chose among the empty ones."""
+        if self.max_clusters is None:
+            return jnp.zeros_like(self.alpha)
+        taken = jnp.arange(self.max_clusters)
+        return -jnp.where(taken < num_clusters, jnp.log(self.max_clusters - taken), 0).sum()
+
     def log_prob(self, ranks: Array) -> Array:
         """Log probability of the partition with these ranks."""
         return self.log_terms(ranks).sum() - self.log_constant(len(ranks))
@@ -81,8 +91,7 @@ class SequentialLaw(_Powered):
     """The Powered Dirichlet Process: Eq. 9 of Poux-Medard, Velcin and Loudcher (2023).
 
     Attributes:
-        moderate: A promise that `is_moderate` holds. Under `vmap` both sides of a branch run,
-            so this spares the slow sums in logs.
+        moderate: A promise that `is_moderate` holds, which spares compiling the sums in logs.
     """
 
     moderate: bool = field(default=False, metadata=STATIC, kw_only=True)
@@ -91,16 +100,7 @@ class SequentialLaw(_Powered):
         log_open = self.log_open(num_open)
         if self.moderate:
             return _moderate_totals(self.r, ranks, log_open)
-        moderate = is_moderate(self.r, len(ranks))
-        # Each branch sees only an r that it can handle, which keeps gradients finite.
-        return lax.switch(
-            jnp.where(moderate, 0, jnp.where(self.r > 0, 1, 2)),
-            [
-                lambda: _moderate_totals(jnp.where(moderate, self.r, 1), ranks, log_open),
-                lambda: _steep_totals(jnp.where(self.r > 1, self.r, 1), ranks, log_open),
-                lambda: _falling_totals(jnp.where(self.r < -1, self.r, -1), ranks, log_open),
-            ],
-        )
+        return _any_totals(self.r, ranks, log_open)
 
 
 def is_moderate(r: Array | float, num_points: int) -> Array | bool:
@@ -129,7 +129,7 @@ def _moderate_totals(r: Array, ranks: Array, log_open: Array) -> Array:
 def _steep_totals(r: Array, ranks: Array, log_open: Array) -> Array:
     """The same for large r, where the powers overflow."""
     log_power, share = _growth(r, ranks)
-    log_sums = lax.cumlogsumexp(log_power + jnp.log(share))
+    log_sums = running_log_sum(log_power + jnp.log(share))
     return jnp.logaddexp(_before(log_sums, -jnp.inf), log_open)
 
 
@@ -143,13 +143,27 @@ def _falling_totals(r: Array, ranks: Array, log_open: Array) -> Array:
     negligible = r * log_sizes[-1] - 100
     final = jnp.where(of_size > 0, r * log_sizes + jnp.log(jnp.maximum(of_size, 1)), negligible)
     drops = jnp.where(opens, negligible, log_power + jnp.log(jnp.abs(share)))
-    terms = jnp.append(drops[1:], lax.cumlogsumexp(final)[-1])
-    log_with_unopened = lax.cumlogsumexp(terms, reverse=True)
+    terms = jnp.append(drops[1:], logsumexp(final))
+    log_with_unopened = running_log_sum(terms[::-1])[::-1]
     unopened = opens.sum() - jnp.cumsum(opens)
     # While clusters are still to open, alpha is in the total and hides what cancels here.
     rest = jnp.log(jnp.maximum(jnp.exp(log_with_unopened) - unopened, 1e-12))
     log_sums = jnp.where(unopened > 0, rest, log_with_unopened)
     return jnp.logaddexp(_before(log_sums, -jnp.inf), log_open)
+
+
+@jax.jit
+def _any_totals(r: Array, ranks: Array, log_open: Array) -> Array:
+    """The same for any r. Each formula sees only an r that it can handle, for finite gradients."""
+    moderate = is_moderate(lax.stop_gradient(r), len(ranks))
+    totals = _moderate_totals(jnp.where(moderate, r, 1), ranks, log_open)
+
+    def extreme() -> Array:
+        steep = _steep_totals(jnp.where(r > 1, r, 1), ranks, log_open)
+        falling = _falling_totals(jnp.where(r < -1, r, -1), ranks, log_open)
+        return jnp.where(moderate, totals, jnp.where(r > 0, steep, falling))
+
+    return lax.cond(anywhere(jnp.logical_not(moderate)), extreme, lambda: totals)
 
 
 class ExchangeableLaw(_Powered):

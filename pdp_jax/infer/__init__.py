@@ -1,0 +1,1 @@
+"""Inference for NumPyro models that hold a partition prior."""

@@ -1,0 +1,62 @@
+"""Undo label switching, so that per-cluster sites can be summarised."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pdp_jax.infer import layout
+from pdp_jax.infer.kernel import PDPGibbs
+from pdp_jax.summary import num_summarized, overlaps, summarize_draws
+
+
+class Relabelled(NamedTuple):
+    """Draws in terms of one summary partition with K clusters.
+
+    Attributes:
+        labels: (N,) the summary partition, largest cluster first, as in `fit`.
+        certainty: (N,) the share of draws that put each point in its cluster.
+        samples: Every site, with the leading axes that it came with. A per-cluster site has K
+            entries: for each summary cluster, those of the slot that holds most of its points.
+            The partition site names the summary cluster that each point's slot overlaps most.
+    """
+
+    labels: np.ndarray
+    certainty: np.ndarray
+    samples: dict[str, np.ndarray]
+
+
+def relabel(
+    model: Callable[..., Any], samples: Mapping[str, Any], *args: Any, **kwargs: Any
+) -> Relabelled:
+    """Number the clusters of every draw alike, and drop the empty slots.
+
+    Args:
+        model: The model that `PDPGibbs` sampled.
+        samples: From `MCMC.get_samples`, grouped by chain or not.
+        *args: The model's arguments.
+        **kwargs: Its keyword arguments.
+    """
+    found = layout.read(partial(PDPGibbs(model).model, *args, **kwargs))
+    if np.shape(samples.get(found.partition, ()))[-1:] != (found.num_points,):
+        raise ValueError(
+            f"samples must hold site {found.partition!r}, with {found.num_points} labels a draw"
+        )
+    result = {name: np.asarray(value) for name, value in samples.items()}
+    leading = result[found.partition].shape[:-1]
+    draws = result[found.partition].reshape(-1, found.num_points)
+    spaced = np.linspace(0, len(draws) - 1, min(num_summarized(found.num_points), len(draws)))
+    labels, certainty = summarize_draws(draws[spaced.astype(int)], None, found.max_clusters)
+
+    homes, renamed = np.empty((len(draws), labels.max() + 1), int), np.empty_like(draws)
+    for i, draw in enumerate(draws):
+        table = overlaps(labels, draw)
+        homes[i], renamed[i] = table.argmax(1), table.argmax(0)[draw]
+    result[found.partition] = renamed.reshape(*leading, -1)
+    for name, axis in (found.slot_axes | found.derived_axes).items():
+        if name in result:
+            after = result[name].ndim - len(leading) - axis - 1
+            index = homes.reshape(*leading, *[1] * axis, -1, *[1] * after)
+            result[name] = np.take_along_axis(result[name], index, len(leading) + axis)
+    return Relabelled(labels, certainty, result)
