@@ -79,6 +79,7 @@ class Chain(NamedTuple):
         density, layout = self.density, self.density.layout
         position_key, kernel_key, key = jax.random.split(key, 3)
         labels = given.get(layout.partition, jnp.zeros(layout.num_points)).astype(jnp.int32)
+        labels = jax.lax.optimization_barrier(labels)  # XLA takes seconds to fold long constants.
         position = {name: given[name].astype(float) for name in layout.shapes if name in given}
         if len(position) < len(layout.shapes):
             model = handlers.condition(density.model, {layout.partition: labels})
