@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pdp_jax import datasets as datasets
     from pdp_jax import gibbs as gibbs
+    from pdp_jax import variational as variational
     from pdp_jax.diagnostics import ClusterLimitWarning as ClusterLimitWarning
     from pdp_jax.diagnostics import ConvergenceWarning as ConvergenceWarning
     from pdp_jax.diagnostics import SlowModelWarning as SlowModelWarning
@@ -43,6 +44,7 @@ _HOMES = {
     "gibbs": "gibbs",
     "relabel": "infer.switching",
     "sweep": "fitting",
+    "variational": "variational",
 }
 __all__ = list(_HOMES)
 

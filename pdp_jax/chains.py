@@ -10,15 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import gibbs
+from pdp_jax import gibbs, memory
 from pdp_jax.gibbs import GibbsInfo, GibbsState
 from pdp_jax.gibbs.kernel import WARMUP_ADAPT
 from pdp_jax.likelihoods.base import Likelihood, block_size, stats_size
 from pdp_jax.priors.laws import Law
 from pdp_jax.pytrees import take
-
-MEMORY_BUDGET = 2**30
-"""Bytes of working memory for the chains that run at once, where the device states no limit."""
 
 _CALL_SECONDS = 0.4  # Ctrl-C and the progress bar wait for a compiled call to return.
 _MIN_SLOTS = 16
@@ -215,10 +212,4 @@ class Chains:
         )
         block = min(num_points, block_size(self.likelihood, self.x))
         cells = num_points * (2 * self.num_slots + 60) + 16 * size * (self.num_slots + block // 4)
-        limit = (next(iter(self.x.devices())).memory_stats() or {}).get(
-            "bytes_limit", 2 * MEMORY_BUDGET
-        ) // 2
-        most = max(1, limit // (cells * self.x.itemsize))
-        # Equal batches share one compiled body.
-        count = len(self.keys)
-        self._batch_size = max(b for b in range(1, min(most, count) + 1) if count % b == 0)
+        self._batch_size = memory.batch_size(len(self.keys), cells, self.x)

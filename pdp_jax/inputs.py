@@ -1,9 +1,27 @@
 """The user's rows and labels as arrays, or an error that says where they are wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+
+
+class CellError(ValueError):
+    """One cell of X is at fault. The arguments are its value, row and column, and what follows."""
+
+    def __str__(self) -> str:
+        return "X has {:g} at row {}, column {}{}".format(*self.args)
+
+
+@contextmanager
+def numbered(rows: Sequence[int] | np.ndarray) -> Iterator[None]:
+    """Make errors about a part of X name the row of the whole."""
+    try:
+        yield
+    except CellError as error:
+        value, row, *rest = error.args
+        raise CellError(value, rows[row], *rest) from None
 
 
 def column_names(X: Any) -> list[str] | None:
@@ -11,8 +29,8 @@ def column_names(X: Any) -> list[str] | None:
     return [str(name) for name in X.columns] if hasattr(X, "columns") else None
 
 
-def as_rows(X: Any) -> np.ndarray:
-    """A finite (N, D) float64 array. A vector is one column."""
+def as_cells(X: Any) -> np.ndarray:
+    """An (N, D) array, not copied if it is one already. A vector is one column."""
     if hasattr(X, "toarray"):
         raise ValueError("X is sparse; pass a dense array, such as X.toarray()")
     try:
@@ -26,16 +44,20 @@ def as_rows(X: Any) -> np.ndarray:
         raise ValueError(f"X has no {'columns' if len(cells) else 'rows'}: shape {cells.shape}")
     if cells.dtype.kind in "cmM":
         raise ValueError(f"X must hold real numbers; got {cells.dtype}")
-    names = column_names(X) or [str(column) for column in range(cells.shape[1])]
+    return cells
+
+
+def as_rows(X: Any, names: Sequence[str] | None = None) -> np.ndarray:
+    """A finite (N, D) float64 array."""
+    cells = as_cells(X)
+    names = names or column_names(X) or [str(column) for column in range(cells.shape[1])]
     rows = (
         cells.astype(np.float64, copy=False) if cells.dtype.kind in "biuf" else _parse(cells, names)
     )
     if not np.isfinite(rows).all():
         row, column = np.argwhere(~np.isfinite(rows))[0]
-        raise ValueError(
-            f"X has {rows[row, column]} at row {row}, column {names[column]}; "
-            "remove or fill the cells that are missing or infinite"
-        )
+        advice = "; remove or fill the cells that are missing or infinite"
+        raise CellError(rows[row, column], row, names[column], advice)
     return rows
 
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.scipy.special import logsumexp
 
 from pdp_jax import partitions
-from pdp_jax.likelihoods.base import Likelihood, block_size, densities, score, summarize
+from pdp_jax.likelihoods.base import Likelihood, Stats, block_size, densities, score, summarize
 from pdp_jax.priors.laws import Law
 from pdp_jax.pytrees import take
 from pdp_jax.summary import owners
@@ -25,6 +25,10 @@ class Draws(NamedTuple):
     labels: Any
     law: Law
     likelihood: Likelihood
+
+    def pooled(self) -> "Draws":
+        """The draws of all chains, from draws with leading axes (chains, samples)."""
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), self)
 
     def spaced(self, most: int) -> "Draws":
         """At most `most` draws, evenly spread over the chains and their length."""
@@ -48,15 +52,22 @@ def slots_for(labels: np.ndarray) -> int:
     return max(8, 2 ** (int(labels.max()) + 1).bit_length())
 
 
+def _mixture(law: Law, likelihood: Likelihood, stats: Stats, sizes: Array) -> _Mixture:
+    return _Mixture(likelihood, densities(likelihood, stats), _log_shares(law, sizes), sizes > 0)
+
+
 @partial(jax.jit, static_argnums=2)
 def _mixtures(x: Array, draws: Draws, num_slots: int) -> _Mixture:
     def mixture(draw: Draws) -> _Mixture:
         stats = summarize(draw.likelihood, x, draw.labels, num_slots)
-        sizes = partitions.sizes(draw.labels, num_slots)
-        predictors = densities(draw.likelihood, stats)
-        return _Mixture(draw.likelihood, predictors, _log_shares(draw.law, sizes), sizes > 0)
+        return _mixture(draw.law, draw.likelihood, stats, partitions.sizes(draw.labels, num_slots))
 
     return lax.map(mixture, draws)
+
+
+@jax.jit
+def _only_mixture(law: Law, likelihood: Likelihood, stats: Stats, sizes: Array) -> _Mixture:
+    return take(_mixture(law, likelihood, stats, sizes), None)
 
 
 def _log_joint(mixture: _Mixture, rows: Array) -> Array:
@@ -89,17 +100,47 @@ def _membership(mixtures: _Mixture, owned: Array, rows: Array) -> Array:
 
 
 class Predictive:
-    """The distribution of one more row, averaged over draws of the whole posterior."""
+    """The distribution of one more row, averaged over S mixtures.
 
-    def __init__(self, x: Array, draws: Draws, labels: np.ndarray) -> None:
+    Args:
+        mixtures: Each with T slots, of which at least one is empty.
+        owner: (S, T) the summary cluster that each slot belongs to.
+        width: The number of encoded columns.
+    """
+
+    def __init__(
+        self, mixtures: _Mixture, owner: np.ndarray, num_clusters: int, width: int
+    ) -> None:
+        self._mixtures, self._dtype = mixtures, mixtures.log_weights.dtype
+        self._block = max(64, _BLOCK_CELLS // (owner.shape[1] * width))
+        owned = owner[:, None, :] == np.arange(num_clusters)[:, None]
+        self._owned = jax.device_put(owned.astype(self._dtype))
+
+    @classmethod
+    def of_draws(cls, x: Array, draws: Draws, labels: np.ndarray) -> "Predictive":
+        """From draws of the whole posterior, and their summary `labels`."""
         # The fewer the rows, the more the draws differ, and the cheaper they are to average.
         draws = draws.spaced(int(np.clip(2**15 // len(x), 16, 2048)))
         num_slots = slots_for(draws.labels)
-        self._dtype, self._block = x.dtype, max(64, _BLOCK_CELLS // (num_slots * x.shape[1]))
-        self._mixtures = _mixtures(x, draws, num_slots)
         owner = np.stack([owners(labels, draw, num_slots) for draw in draws.labels])
-        owned = owner[:, None, :] == np.arange(labels.max() + 1)[:, None]
-        self._owned = jax.device_put(owned.astype(x.dtype))
+        return cls(_mixtures(x, draws, num_slots), owner, labels.max() + 1, x.shape[1])
+
+    @classmethod
+    def of_slots(
+        cls,
+        model: tuple[Law, Likelihood],
+        stats: Stats,
+        sizes: np.ndarray,
+        owner: np.ndarray,
+        width: int,
+    ) -> "Predictive":
+        """From one set of occupied slots."""
+        extra = slots_for(np.arange(len(sizes))) - len(sizes)
+        stats, sizes, owner = jax.tree.map(
+            lambda leaf: np.pad(leaf, [(0, extra)] + [(0, 0)] * (leaf.ndim - 1)),
+            (stats, sizes, owner),
+        )
+        return cls(_only_mixture(*model, stats, sizes), owner[None], owner.max() + 1, width)
 
     def _blocks(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
         """Blocks padded to one of two sizes, each with its true length."""
@@ -120,13 +161,18 @@ class Predictive:
             yield (weights / weights.sum(0)).T[:length]
 
 
-@partial(jax.jit, static_argnums=3)
-def leave_one_out(x: Array, draws: Draws, points: Array, num_slots: int) -> Array:
+def leave_one_out(x: Array, draws: Draws, points: np.ndarray) -> np.ndarray:
     """The log density of each of `points` as a new row, given all the other rows.
 
     This is the harmonic mean, over draws, of its density given the other rows' labels.
     """
+    draws = draws.spaced(int(np.clip(2**22 // (len(points) * x.shape[1] ** 2), 16, 128)))
+    num_slots = max(32, slots_for(draws.labels))
+    return np.asarray(_leave_one_out(x, draws, points, num_slots), np.float64)
 
+
+@partial(jax.jit, static_argnums=3)
+def _leave_one_out(x: Array, draws: Draws, points: Array, num_slots: int) -> Array:
     def held_out(draw: Draws) -> Array:
         likelihood, slots = draw.likelihood, jnp.arange(num_slots)
         stats = summarize(likelihood, x, draw.labels, num_slots)

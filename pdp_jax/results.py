@@ -1,78 +1,98 @@
 """The result of one fit."""
 
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import Any, Protocol
 
 import jax
 import numpy as np
-from jax import Array
 
-from pdp_jax import diagnostics, inputs
-from pdp_jax.likelihoods.base import Columns, Likelihood, summarize
+from pdp_jax import diagnostics
+from pdp_jax.dataset import Dataset
+from pdp_jax.likelihoods.base import Likelihood, Stats
 from pdp_jax.predictive import Draws, Predictive
-from pdp_jax.summary import num_summarized, summarize_draws
+from pdp_jax.problem import Problem
 
 
-@partial(jax.jit, static_argnums=3)
-def _describe(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -> dict[str, Array]:
-    return jax.vmap(likelihood.describe)(summarize(likelihood, x, labels, num_slots))
+class Inference(Protocol):
+    """What a method has found, with rows in the caller's order. `FitResult` explains the names."""
+
+    labels: np.ndarray
+    certainty: np.ndarray
+    draws: Draws
+    thin: int
+    num_warmup: int
+    acceptance: dict[str, float]
+    elbo_trace: np.ndarray | None
+
+    @property
+    def num_clusters_trace(self) -> np.ndarray:
+        """(chains, samples) the number of clusters in each draw."""
+
+    def posterior(self) -> dict[str, np.ndarray]:
+        """The traces."""
+
+    def clusters(self) -> tuple[Likelihood, Stats]:
+        """A likelihood, and statistics that start with those of the clusters of `labels`."""
+
+    def predictive(self) -> Predictive:
+        """The distribution of one more row."""
+
+    def leave_one_out(self, points: np.ndarray) -> np.ndarray:
+        """The log density of each of these encoded rows, given the others."""
+
+    def report(self) -> tuple[str, list[str]]:
+        """A phrase on the run, and the lines of a table of what it learned."""
 
 
-class Dataset:
-    """The rows of a fit, encoded and in the caller's order, and the way to encode more of them."""
-
-    def __init__(self, x: Array, columns: Columns, width: int, names: list[str] | None) -> None:
-        self.x, self.columns, self.width, self.names = x, columns, width, names
-
-    def encode(self, X: Any) -> np.ndarray:
-        """New rows, checked against the fitted columns. Data frames are matched by name."""
-        names = inputs.column_names(X)
-        if names and self.names and names != self.names:
-            if missing := [name for name in self.names if name not in names]:
-                raise ValueError(f"X lacks the fitted columns {missing}; it has {names}")
-            X = X[[X.columns[names.index(name)] for name in self.names]]
-        rows = inputs.as_rows(X)
-        if rows.shape[1] != self.width:
-            raise ValueError(
-                f"X must have shape (rows, {self.width}), like the fitted data; got {np.shape(X)}"
-            )
-        return self.columns.encode(rows)
+@jax.jit
+def _describe(likelihood: Likelihood, stats: Stats) -> dict[str, jax.Array]:
+    return jax.vmap(likelihood.describe)(stats)
 
 
 class FitResult:
     """A posterior over partitions of the rows, and its summaries. Rows are in the caller's order.
 
     Attributes:
-        labels: (N,) the partition of least expected variation of information, numbered 0..K-1
-            with the largest cluster first.
-        certainty: (N,) the share of draws that put each row in its cluster.
-        draws: (chains, samples / thin, N) sampled labels, numbered by first appearance.
+        method: "gibbs" or "variational".
+        labels: (N,) the summary partition, numbered 0..K-1 with the largest cluster first. For
+            Gibbs it has the least expected variation of information; for a variational fit it is
+            each row's most probable cluster.
+        certainty: (N,) the probability that each row is in its cluster.
+        draws: (chains, samples / thin, N) sampled labels, numbered by first appearance. A
+            variational fit has one chain, of independent draws from its approximation.
         thin: `draws` holds samples 0, thin, 2 thin, ...
-        posterior: (chains, samples) traces: "num_clusters", "log_joint", "log_likelihood", the
-            prior's parameters ("alpha", and "r" or "discount"), and the likelihood's.
         order: (N,) the order in which the prior saw the rows.
         num_warmup: The iterations of each chain that came before the samples.
         acceptance: The mean acceptance rate of each Metropolis move.
+        elbo_trace: The ELBO after each step of a variational fit; None for Gibbs.
+        seconds: The time that the call took, with any compilation; in a sweep, an equal share.
     """
 
-    def __init__(
-        self,
-        data: Dataset,
-        draws: Draws,
-        posterior: dict[str, np.ndarray],
-        order: np.ndarray,
-        thin: int,
-        num_warmup: int,
-        acceptance: dict[str, float],
-    ) -> None:
-        self.draws: np.ndarray = draws.labels
-        self.posterior, self.order, self.thin, self.acceptance = posterior, order, thin, acceptance
-        self.num_warmup, self._data = num_warmup, data
-        self._pooled: Draws = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), draws)
-        most = num_summarized(len(order))
-        self.labels, self.certainty = summarize_draws(
-            self._pooled.spaced(most).labels, np.asarray(data.x), draws.law.max_clusters
+    def __init__(self, problem: Problem, index: int, found: Inference, seconds: float) -> None:
+        self.method, self.order, self.seconds = problem.options.method, problem.order, seconds
+        self.labels, self.certainty, self.elbo_trace = (
+            found.labels,
+            found.certainty,
+            found.elbo_trace,
         )
+        self.draws: np.ndarray = found.draws.labels
+        self.thin, self.num_warmup, self.acceptance = found.thin, found.num_warmup, found.acceptance
+        self._data: Dataset = problem.data
+        self._found, self._model = found, problem.model(index)
+
+    @cached_property
+    def posterior(self) -> dict[str, np.ndarray]:
+        """(chains, samples) traces.
+
+        They are "num_clusters", "log_joint", "log_likelihood", the prior's parameters ("alpha",
+        and "r" or "discount"), and the likelihood's.
+        """
+        return self._found.posterior()
+
+    @property
+    def elbo(self) -> float | None:
+        """The final ELBO of a variational fit, in the data's units; None for Gibbs."""
+        return None if self.elbo_trace is None else float(self.elbo_trace[-1])
 
     @property
     def num_clusters(self) -> int:
@@ -86,10 +106,8 @@ class FitResult:
 
     @cached_property
     def clusters(self) -> dict[str, np.ndarray]:
-        """The likelihood's description of each cluster, given `labels`, in the data's units."""
-        likelihood = jax.tree.map(partial(np.median, axis=0), self._pooled.spaced(101).likelihood)
-        slots = max(32, 2 ** self.num_clusters.bit_length())
-        described = _describe(likelihood, self._data.x, self.labels.astype(np.int32), slots)
+        """The likelihood's description of each cluster of `labels`, in the data's units."""
+        described = _describe(*self._found.clusters())
         return self._data.columns.decode(
             {key: np.asarray(a, np.float64)[: self.num_clusters] for key, a in described.items()}
         )
@@ -112,7 +130,7 @@ class FitResult:
     @property
     def num_clusters_posterior(self) -> dict[int, float]:
         """The share of draws with each number of clusters."""
-        values, counts = np.unique(self.posterior["num_clusters"], return_counts=True)
+        values, counts = np.unique(self._found.num_clusters_trace, return_counts=True)
         return dict(zip(values.tolist(), (counts / counts.sum()).tolist(), strict=True))
 
     @cached_property
@@ -127,7 +145,7 @@ class FitResult:
 
     @cached_property
     def _predictive(self) -> Predictive:
-        return Predictive(self._data.x, self._pooled, self.labels)
+        return self._found.predictive()
 
     def predict(self, X: Any) -> np.ndarray:
         """(M,) the most probable cluster of `labels` for each new row."""
@@ -142,23 +160,23 @@ class FitResult:
         """(M,) posterior predictive log density in the data's units, new clusters included."""
         return self._predictive.log_density(self._data.encode(X)) + self._data.columns.log_jacobian
 
+    @cached_property
+    def loo(self) -> float:
+        """The mean leave-one-out log predictive density of up to 2,000 rows."""
+        count = min(len(self.labels), 2000 if self._data.encoded_width <= 50 else 200)
+        points = np.random.default_rng(0).choice(len(self.labels), count, replace=False)
+        return float(self._found.leave_one_out(points).mean() + self._data.columns.log_jacobian)
+
     def summary(self) -> str:
-        """A few lines on the clusters, and a table of the traces."""
+        """A few lines on the clusters, and a table of what was learned."""
         sizes = ", ".join(map(str, self.sizes[:12])) + ", ..." * (self.num_clusters > 12)
-        chains, samples = self.posterior["num_clusters"].shape
+        run, table = self._found.report()
         lines = [
             f"{self.num_clusters} clusters in {len(self.labels):,} rows; sizes {sizes}",
-            f"Mean certainty {self.certainty.mean():.3f}; {chains} chains of {samples} samples",
+            f"Mean certainty {self.certainty.mean():.3f}; {run}",
             *(f"Dropped column {name}: {why}" for name, why in self.dropped_columns.items()),
-            "",
-            f"{'':16}{'mean':>12}{'5%':>12}{'95%':>12}{'R-hat':>8}{'ESS':>8}",
         ]
-        for name, trace in self.posterior.items():
-            values = (trace.mean(dtype=np.float64), *np.quantile(trace, [0.05, 0.95]))
-            cells = "".join(f"{v:12.1f}" if abs(v) >= 100 else f"{v:12.3g}" for v in values)
-            mixing = f"{self.rhat[name]:8.2f}{self.ess[name]:8.0f}" if np.ptp(trace) else ""
-            lines.append(f"{name:16}{cells}{mixing}")
-        return "\n".join(lines)
+        return "\n".join([*lines, "", *table])
 
     def __repr__(self) -> str:
         return self.summary()

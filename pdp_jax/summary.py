@@ -139,14 +139,16 @@ def summarize_draws(
     candidates = sorted(grouped[:: -(-len(draws) // _NUM_CANDIDATES)], key=search.loss)
     starts = [*candidates[:_NUM_STARTS], np.zeros_like(first)]
     labels = min(map(search.improve, starts), key=search.loss)[group]
-    if rows is not None:
-        copy_of = _equal_columns((rows + 0.0).view(f"u{rows.itemsize}").T)[1]
-        votes = sparse.csr_array((np.ones(len(labels)), (copy_of, labels)))
-        if votes.nnz > votes.shape[0]:
-            labels = votes.argmax(1)[copy_of]
-    labels = _largest_first(labels)
+    labels = largest_first(labels if rows is None else agree_on_copies(labels, rows))
     backing = sum(owners(labels, draw)[draw] == labels for draw in draws)
     return Summary(labels, np.divide(backing, len(draws)))
+
+
+def agree_on_copies(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The labels, with identical `rows` all given their commonest."""
+    copy_of = _equal_columns((rows + 0.0).view(f"u{rows.itemsize}").T)[1]
+    votes = sparse.csr_array((np.ones(len(labels)), (copy_of, labels)))
+    return votes.argmax(1)[copy_of] if votes.nnz > votes.shape[0] else labels
 
 
 def owners(labels: np.ndarray, draw: np.ndarray, num_slots: int = 0) -> np.ndarray:
@@ -163,8 +165,22 @@ def _equal_columns(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(signature, return_index=True, return_inverse=True)[1:]
 
 
-def _largest_first(labels: np.ndarray) -> np.ndarray:
-    _, first, labels, sizes = np.unique(
-        labels, return_index=True, return_inverse=True, return_counts=True
-    )
-    return np.argsort(np.lexsort((first, -sizes)))[labels]
+def _first_rows(labels: np.ndarray) -> np.ndarray:
+    """(S, K) where each label first appears in each row of (S, N) `labels`, or N if nowhere."""
+    count, num_rows = labels.shape
+    first = np.full((count, labels.max(initial=0) + 1), num_rows)
+    np.minimum.at(first, (np.arange(count)[:, None], labels), np.arange(num_rows))
+    return first
+
+
+def largest_first(labels: np.ndarray) -> np.ndarray:
+    """The same partition, numbered 0..K-1 by size and then by first appearance."""
+    return np.argsort(np.lexsort((_first_rows(labels[None])[0], -np.bincount(labels))))[labels]
+
+
+def renumber(draws: np.ndarray, rows: np.ndarray | slice = np.s_[:]) -> None:
+    """In place, reorder the `rows` of (chains, S, N) draws, and number by first appearance."""
+    for chain in draws:
+        for block in np.array_split(chain, min(len(chain), -(-chain.size // 2**20))):
+            labels = block[:, rows]
+            block[:] = np.take_along_axis(_first_rows(labels).argsort(1).argsort(1), labels, 1)

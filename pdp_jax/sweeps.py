@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 from pdp_jax import partitions
 from pdp_jax.metrics import agreement
 from pdp_jax.model import MAX_NORMALIZED_ROWS
-from pdp_jax.predictive import Draws, leave_one_out, slots_for
+from pdp_jax.predictive import Draws, slots_for
 from pdp_jax.priors.laws import ExchangeableLaw
 from pdp_jax.results import FitResult
 
@@ -37,12 +37,27 @@ def _prior_ratios(draws: Draws, order: Array, r: Array, num_slots: int) -> Array
     return lax.map(ratio, draws)
 
 
+def _mean_alpha(fit: FitResult) -> float:
+    sampled = fit.method == "gibbs"
+    return np.mean(fit.posterior["alpha"] if sampled else fit._found.draws.law.alpha, dtype=float)
+
+
+def _quality(fit: FitResult) -> dict[str, Any]:
+    if fit.method == "variational":
+        return {"elbo": fit.elbo, "certainty": fit.certainty.mean(dtype=np.float64)}
+    return {
+        "log_likelihood": fit.posterior["log_likelihood"].mean(dtype=np.float64),
+        "certainty": fit.certainty.mean(),
+        "rhat": max(fit.rhat[name] for name in ("num_clusters", "log_joint")),
+        "ess": min(fit.ess[name] for name in ("num_clusters", "log_joint")),
+    }
+
+
 class SweepResult(Sequence[FitResult]):
     """One `FitResult` for each value of `r`, in the order given."""
 
     def __init__(self, r: np.ndarray, fits: list[FitResult], labels: np.ndarray | None) -> None:
         self.r, self._fits, self._labels = r, fits, labels
-        self._slots = max(slots_for(fit.draws) for fit in fits)
 
     def __len__(self) -> int:
         return len(self._fits)
@@ -55,22 +70,26 @@ class SweepResult(Sequence[FitResult]):
         """log p(X | r) for each r, less that of the best.
 
         Only the prior depends on r, so neighbouring values are linked by a geometric bridge
-        (Meng and Wong, 1996) between their draws. NaN under the exchangeable law when there are
-        too many rows to normalise it.
+        (Meng and Wong, 1996) between their draws. Variational fits use their ELBOs. NaN under the
+        exchangeable law when there are too many rows to normalise it.
         """
-        order, law = self[0].order, self[0]._pooled.law
+        order, law = self[0].order, self[0]._found.draws.law
         most = int(np.clip(2**21 // len(order), 16, 4000))
         if isinstance(law, ExchangeableLaw):
             if len(order) > MAX_NORMALIZED_ROWS:
                 return np.full(len(self), np.nan)
             most = int(np.clip(2**26 // len(order) ** 2, 8, most))
+        if self[0].method == "variational":
+            bounds = np.array([fit.elbo for fit in self])
+            return bounds - bounds.max()
+        num_slots = max(slots_for(fit.draws) for fit in self)
 
         def half_step(source: int, target: int) -> float:
             draws, r = (
-                self[source]._pooled.spaced(most),
+                self[source]._found.draws.pooled().spaced(most),
                 np.asarray(self.r[target], law.alpha.dtype),
             )
-            ratios = np.asarray(_prior_ratios(draws, order, r, self._slots), np.float64)
+            ratios = np.asarray(_prior_ratios(draws, order, r, num_slots), np.float64)
             return float(logsumexp(ratios / 2))
 
         rising = np.argsort(self.r)
@@ -79,15 +98,10 @@ class SweepResult(Sequence[FitResult]):
             evidence[high] = evidence[low] + half_step(low, high) - half_step(high, low)
         return evidence - evidence.max()
 
-    @cached_property
+    @property
     def loo(self) -> np.ndarray:
-        """For each r, the mean leave-one-out log predictive density of up to 2,000 rows."""
-        data = self[0]._data
-        width = data.x.shape[1]
-        points = np.random.default_rng(0).permutation(len(data.x))[: 2000 if width <= 50 else 200]
-        most = int(np.clip(2**22 // (len(points) * width**2), 16, 128))
-        scores = [leave_one_out(data.x, f._pooled.spaced(most), points, self._slots) for f in self]
-        return np.mean(scores, 1, dtype=np.float64) + data.columns.log_jacobian
+        """`FitResult.loo` for each r."""
+        return np.array([fit.loo for fit in self])
 
     @property
     def best_index(self) -> int:
@@ -108,14 +122,11 @@ class SweepResult(Sequence[FitResult]):
             {
                 "r": self.r[i],
                 "num_clusters": fit.num_clusters,
-                "mean_clusters": fit.posterior["num_clusters"].mean(),
-                "alpha": fit.posterior["alpha"].mean(dtype=np.float64),
+                "mean_clusters": fit._found.num_clusters_trace.mean(),
+                "alpha": _mean_alpha(fit),
                 "log_evidence": self.log_evidence[i],
-                "loo": self.loo[i],
-                "log_likelihood": fit.posterior["log_likelihood"].mean(dtype=np.float64),
-                "certainty": fit.certainty.mean(),
-                "rhat": max(fit.rhat[name] for name in ("num_clusters", "log_joint")),
-                "ess": min(fit.ess[name] for name in ("num_clusters", "log_joint")),
+                "loo": fit.loo,
+                **_quality(fit),
                 "best": i == self.best_index,
             }
             | ({} if labels is None else agreement(labels, fit.labels))

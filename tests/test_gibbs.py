@@ -15,7 +15,7 @@ import pdp_jax
 from pdp_jax import gibbs
 from pdp_jax.gibbs import parallel
 from pdp_jax.gibbs.state import Assignment
-from pdp_jax.likelihoods import wishart
+from pdp_jax.likelihoods import hierarchical
 from pdp_jax.likelihoods.base import score, summarize
 from pdp_jax.priors.laws import ExchangeableLaw, PitmanYorLaw, SequentialLaw
 
@@ -62,15 +62,17 @@ def _draw_joint(rng, count, size, blocks, width):
     """Hyperparameters, partitions and data from the model, using SciPy and the prior's sampler."""
     r = stats.truncnorm(-4, 4, 1, 0.5).rvs(count, rng)
     alpha = np.exp(rng.normal(0, 1.5, count))
-    kappa = rng.gamma(wishart.KAPPA_PRIOR[0], 1 / wishart.KAPPA_PRIOR[1], count)
+    kappa = rng.gamma(hierarchical.KAPPA_PRIOR[0], 1 / hierarchical.KAPPA_PRIOR[1], count)
     nu = (
         width
         + 1
         + np.exp(
-            stats.truncnorm(-wishart.NU_CUT, wishart.NU_CUT, *wishart.NU_PRIOR).rvs(count, rng)
+            stats.truncnorm(-hierarchical.NU_CUT, hierarchical.NU_CUT, *hierarchical.NU_PRIOR).rvs(
+                count, rng
+            )
         )
     )
-    shape, rate = wishart.VARIANCE_PRIOR
+    shape, rate = hierarchical.VARIANCE_PRIOR
     scale = nu[:, None, None] * rng.gamma(shape, 1 / rate, (count, blocks, width))
     prior = pdp_jax.PoweredDirichletProcess(alpha, r, size)
     labels = np.asarray(prior.sample(jax.random.key(rng.integers(2**31))))
@@ -83,7 +85,7 @@ def _draw_joint(rng, count, size, blocks, width):
         white = centers[labels[i]] + rng.normal(size=(size, width))
         x[i, :, block] = np.einsum("nij,nj->ni", roots[labels[i]], white)
     zeros = np.zeros((count, blocks, width))
-    likelihood = wishart.NormalInverseWishart(
+    likelihood = hierarchical.HierarchicalWishart(
         zeros, kappa, nu, scale[..., None] * np.eye(width), zeros, ("scale", "kappa", "nu")
     )
     law = SequentialLaw(alpha, r, moderate=True)

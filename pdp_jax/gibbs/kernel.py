@@ -14,7 +14,7 @@ from pdp_jax.gibbs import collapsed, hyper, parallel, split_merge
 from pdp_jax.gibbs.schedule import schedule
 from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
 from pdp_jax.likelihoods.base import Likelihood, Stats, score, stats_size, summarize
-from pdp_jax.priors.distributions import PartitionDistribution
+from pdp_jax.priors.distributions import PartitionDistribution, as_law
 from pdp_jax.priors.laws import Law
 
 SWEEPS = ("collapsed", "parallel")
@@ -42,12 +42,7 @@ def init(
         labels: (N,) starting slots, each below the number of slots. By default one cluster.
         learn: The parameters of `prior` to sample, such as `("r", "alpha")`.
     """
-    if isinstance(prior, PartitionDistribution):
-        if prior.shape() != (len(x),):
-            raise ValueError(f"prior must have shape ({len(x)},) to match x; got {prior.shape()}")
-        prior = prior.law
-    for name in learn:
-        checks.choice("each of learn", name, prior.parameter_names)
+    prior = as_law(prior, len(x), learn)
     num_slots = min(checks.count("num_slots", num_slots), prior.max_clusters or num_slots)
     labels = jnp.zeros(len(x), jnp.int32) if labels is None else jnp.asarray(labels, jnp.int32)
     stats = summarize(likelihood, x, labels, num_slots)

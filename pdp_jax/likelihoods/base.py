@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax
@@ -110,6 +111,39 @@ class Likelihood(Pytree):
         """
         return self
 
+    def weigh(self, x: Array, weights: Array) -> Stats:
+        """Statistics of each slot, for a block of C rows with (C, T) weights."""
+        rows = jax.vmap(self.statistics)(x)
+        return jax.tree.map(
+            lambda leaf: jnp.tensordot(weights.T, leaf, 1, precision="highest"), rows
+        )
+
+    def times(self, stats: Stats, factor: Array) -> Stats:
+        """Statistics of a cluster whose rows all count `factor` times."""
+        return jax.tree.map(lambda leaf: leaf * factor, stats)
+
+    def expectation(self, stats: Stats) -> Any:
+        """Whatever `expected_log_likelihood` needs from a cluster, computed once for many rows."""
+        return jax.grad(self.log_marginal)(stats)
+
+    def expected_log_likelihood(self, expectation: Any, row: Array) -> Array:
+        """The mean of `log_likelihood` over the posterior of a cluster's parameters.
+
+        That is the derivative of `log_marginal` in the weight of `row`.
+        """
+        products = jax.tree.map(
+            partial(jnp.vdot, precision="highest"), expectation, self.statistics(row)
+        )
+        return jax.tree.reduce(jnp.add, products)
+
+    def log_hyperprior(self) -> Array:
+        """Log prior of the learned hyperparameters, in the coordinates that `maximize` uses."""
+        return jnp.zeros(())
+
+    def maximize(self, stats: Stats) -> Self:
+        """Hyperparameters that raise the slots' total `log_marginal` plus `log_hyperprior`."""
+        return self
+
     def sample_row(self, key: Array, parameters: Any) -> Array:
         """A row drawn given its cluster's parameters. Only `Collapsed.sample` needs it."""
         raise NotImplementedError(f"define {type(self).__name__}.sample_row to simulate rows")
@@ -143,18 +177,41 @@ def block_size(likelihood: Likelihood, x: Array) -> int:
     return max(16, min(8192, 2**18 // stats_size(likelihood, x)))
 
 
-def summarize(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -> Stats:
-    """Statistics of every slot. Summing block by block bounds both memory and rounding error."""
+def _add_up(
+    likelihood: Likelihood, x: Array, of_block: Callable[[Array, Array], Stats], z: Array, fill: int
+) -> Stats:
+    """Summing block by block bounds both memory and rounding error. `fill` in `z` adds nothing."""
     size = block_size(likelihood, x)
     if len(x) <= size:
-        return likelihood.accumulate(x, labels, num_slots)
+        return of_block(x, z)
 
     def add(stats: Stats, block: tuple[Array, Array]) -> tuple[Stats, None]:
-        return jax.vmap(likelihood.combine)(stats, likelihood.accumulate(*block, num_slots)), None
+        return jax.vmap(likelihood.combine)(stats, of_block(*block)), None
 
-    one = likelihood.statistics(x[0])
-    empty = jax.tree.map(lambda leaf: jnp.zeros((num_slots, *leaf.shape), leaf.dtype), one)
-    return lax.scan(add, empty, (in_blocks(x, size), in_blocks(labels, size, num_slots)))[0]
+    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, x[:1], z[:1]))
+    return lax.scan(add, empty, (in_blocks(x, size), in_blocks(z, size, fill)))[0]
+
+
+def summarize(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -> Stats:
+    """Statistics of every slot, given (N,) labels."""
+    return _add_up(
+        likelihood, x, lambda *block: likelihood.accumulate(*block, num_slots), labels, num_slots
+    )
+
+
+def summarize_soft(likelihood: Likelihood, x: Array, weights: Array) -> Stats:
+    """Statistics of every slot, given the (N, T) weight of each row in each."""
+    return _add_up(likelihood, x, likelihood.weigh, weights, 0)
+
+
+def expected_scores(likelihood: Likelihood, stats: Stats, x: Array) -> Array:
+    """(N, T) expected log likelihood of each row in each slot."""
+    expectations = jax.vmap(likelihood.expectation)(stats)
+    blocks = lax.map(
+        lambda rows: score(likelihood.expected_log_likelihood, expectations, rows).T,
+        in_blocks(x, block_size(likelihood, x)),
+    )
+    return blocks.reshape(-1, blocks.shape[-1])[: len(x)]
 
 
 def score(log_density: Callable[[Any, Array], Array], clusters: Any, rows: Array) -> Array:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from pdp_jax import checks
 from pdp_jax.branching import is_traced
-from pdp_jax.likelihoods import wishart
+from pdp_jax.likelihoods import hierarchical
 from pdp_jax.likelihoods.base import Prepared
 from pdp_jax.likelihoods.resolution import error_variance
 from pdp_jax.likelihoods.standardize import Standardized, standardize
@@ -76,7 +76,7 @@ class Gaussian:
         size = x.shape[1]
         width = size if full else 1
         dtype = jnp.result_type(float)
-        nu = width + 1 + math.exp(wishart.NU_PRIOR[0]) if self.nu is None else self.nu
+        nu = width + 1 + math.exp(hierarchical.NU_PRIOR[0]) if self.nu is None else self.nu
         if not is_traced(nu) and nu <= width - 1:
             raise ValueError(f"nu must be above {width - 1} for {size} columns; got {nu}")
         if not is_traced(nu) and nu > MAX_FLOAT32_NU and dtype == np.float32:
@@ -92,7 +92,7 @@ class Gaussian:
         if self.scale is not None:
             scale = columns.forward.T @ self._scale(size) @ columns.forward
             scale = scale if full else scale.diagonal()
-        shape, rate = wishart.KAPPA_PRIOR
+        shape, rate = hierarchical.KAPPA_PRIOR
         values: dict[str, Any] = {
             "mean": mean.reshape(-1, width),
             "kappa": shape / rate if self.kappa is None else self.kappa,
@@ -100,7 +100,7 @@ class Gaussian:
             "scale": scale.reshape(-1, width, width),
             "blur": self._blur(rows, x, columns).reshape(-1, width),
         }
-        likelihood = wishart.NormalInverseWishart(
+        likelihood = hierarchical.HierarchicalWishart(
             **{name: _on_device(value, dtype) for name, value in values.items()},
             learned=tuple(name for name in ("scale", "kappa", "nu") if getattr(self, name) is None),
         )

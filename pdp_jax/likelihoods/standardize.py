@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pdp_jax.branching import is_traced
+from pdp_jax.inputs import CellError
 from pdp_jax.likelihoods.base import Columns
 
 _MAX_SPREADS = 1e12  # Squares of larger values would overflow float32.
@@ -39,10 +40,12 @@ class Standardized(Columns):
         if not is_traced(x) and not max(x.max(), -x.min()) <= _MAX_SPREADS:
             row, column = np.argwhere(~(np.abs(x) <= _MAX_SPREADS))[0]
             column = self.kept[column]
-            raise ValueError(
-                f"X has {rows[row, column]:g} at row {row}, column {self.names[column]}, more than "
-                f"{_MAX_SPREADS:g} times the column's spread from its centre; "
-                "if it marks a missing value, remove the row"
+            raise CellError(
+                rows[row, column],
+                row,
+                self.names[column],
+                f", more than {_MAX_SPREADS:g} times the column's spread from its centre; "
+                "if it marks a missing value, remove the row",
             )
         return x
 

@@ -5,27 +5,17 @@ one for a diagonal. Vectors have shape (G, d) and matrices (G, d, d).
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import field
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
-from numpyro import distributions as dist
+from jax.scipy.special import digamma
 
 from pdp_jax import variates
 from pdp_jax.likelihoods.base import Likelihood
-from pdp_jax.metropolis import random_walk
-from pdp_jax.pytrees import STATIC
 from pdp_jax.special import log_det, log_rising, squared_distance, whitener
-
-# Hyperpriors, for columns of unit spread. docs/model.md gives the reasons.
-VARIANCE_PRIOR = (0.5, 0.5)  # shape and rate of a gamma, on each diagonal entry of scale / nu
-KAPPA_PRIOR = (0.5, 5.0)  # shape and rate of a gamma
-NU_PRIOR = (1.0, 1.5)  # mean and sd of a normal, on log(nu - d - 1)
-NU_CUT = 4  # in sds. The marginal multiplies rounding error by nu, so nu must stay bounded.
 
 
 class Moments(NamedTuple):
@@ -58,7 +48,7 @@ def _outer(vector: Array) -> Array:
     return vector[..., :, None] * vector[..., None, :]
 
 
-def _diagonal_matrix(vector: Array) -> Array:
+def diagonal_matrix(vector: Array) -> Array:
     return vector[..., None] * jnp.eye(vector.shape[-1], dtype=vector.dtype)
 
 
@@ -69,7 +59,6 @@ class NormalInverseWishart(Likelihood):
         blur: The variance, in each column, of the unknown error in a recorded value. A row's log
             likelihood is averaged over that error, which subtracts trace(blur / Sigma) / 2. It
             stays conjugate, and repeated rows cannot shrink a cluster below this variance.
-        learned: Which of "scale", "kappa" and "nu" `resample` updates.
     """
 
     mean: Array
@@ -77,10 +66,10 @@ class NormalInverseWishart(Likelihood):
     nu: Array
     scale: Array
     blur: Array
-    learned: tuple[str, ...] = field(default=(), metadata=STATIC)
 
     @property
-    def _width(self) -> int:
+    def width(self) -> int:
+        """The number of columns in a block."""
         return self.mean.shape[-1]
 
     def statistics(self, row: Array) -> Moments:
@@ -89,12 +78,12 @@ class NormalInverseWishart(Likelihood):
 
     def combine(self, stats: Moments, other: Moments, sign: int = 1) -> Moments:
         count = stats.count + sign * other.count
-        share = sign * other.count / jnp.maximum(count, 1)
+        share = sign * other.count / jnp.where(count > 0, count, 1)
         delta = other.mean - stats.mean
         scatter = stats.scatter + sign * other.scatter + stats.count * share * _outer(delta)
         if sign < 0:  # Rounding must not leave a negative variance, or anything in an empty slot.
             variances = jnp.diagonal(scatter, axis1=-2, axis2=-1)
-            scatter = (scatter - _diagonal_matrix(jnp.minimum(variances, 0))) * (count > 1)
+            scatter = (scatter - diagonal_matrix(jnp.minimum(variances, 0))) * (count > 1)
         return Moments(count, (stats.mean + share * delta) * (count > 0), scatter)
 
     def accumulate(self, x: Array, labels: Array, num_slots: int) -> Moments:
@@ -106,10 +95,25 @@ class NormalInverseWishart(Likelihood):
         delta = x.reshape(-1, *self.mean.shape) - mean.at[labels].get(mode="clip")
         return Moments(count, mean, jax.ops.segment_sum(_outer(delta), labels, num_slots))
 
+    def weigh(self, x: Array, weights: Array) -> Moments:
+        count = jnp.matmul(jnp.ones(len(x), x.dtype), weights, precision="highest")
+        mean = jnp.matmul(weights.T, x, precision="highest") / jnp.maximum(count, 1e-30)[:, None]
+        mean, rows = (a.reshape(-1, *self.mean.shape) for a in (mean, x))
+        # Centring one factor is enough for float32, and leaves one product for all the slots.
+        # The column of ones gives the weighted sum of that factor, which is zero but for rounding.
+        centred = weights.T[:, None, None] * (jnp.moveaxis(rows, 0, -1) - mean[..., None])
+        padded = jnp.pad(rows, ((0, 0), (0, 0), (1, 0)), constant_values=1)
+        sums = jnp.einsum("tgic,cgj->tgij", centred, padded, precision="highest")
+        scatter = sums[..., 1:] - sums[..., :1] * mean[..., None, :]
+        return Moments(count, mean, (scatter + scatter.swapaxes(-1, -2)) / 2)
+
+    def times(self, stats: Moments, factor: Array) -> Moments:
+        return Moments(stats.count * factor, stats.mean, stats.scatter * factor)
+
     def _posterior(self, stats: Moments) -> Self:
         kappa = self.kappa + stats.count
         delta = self.mean - stats.mean
-        spread = stats.count * (self.kappa / kappa * _outer(delta) + _diagonal_matrix(self.blur))
+        spread = stats.count * (self.kappa / kappa * _outer(delta) + diagonal_matrix(self.blur))
         return self.replace(
             mean=stats.mean + self.kappa / kappa * delta,
             kappa=kappa,
@@ -119,7 +123,7 @@ class NormalInverseWishart(Likelihood):
 
     def log_marginal(self, stats: Moments) -> Array:
         posterior = self._posterior(stats)
-        gammas = log_rising((self.nu - jnp.arange(self._width)) / 2, stats.count / 2).sum()
+        gammas = log_rising((self.nu - jnp.arange(self.width)) / 2, stats.count / 2).sum()
         before, after = whitener(self.scale), whitener(posterior.scale)
         volume = stats.count * math.log(math.pi) + jnp.log1p(stats.count / self.kappa)
         return (
@@ -131,10 +135,10 @@ class NormalInverseWishart(Likelihood):
 
     def predictor(self, stats: Moments, *, normalized: bool = False) -> StudentT:
         posterior = self._posterior(stats)
-        root = whitener(posterior.scale + _diagonal_matrix(self.blur))
+        root = whitener(posterior.scale + diagonal_matrix(self.blur))
         shrink = posterior.kappa / (posterior.kappa + 1)
         log_peak = (
-            len(self.mean) * log_rising((posterior.nu + 1 - self._width) / 2, self._width / 2)
+            len(self.mean) * log_rising((posterior.nu + 1 - self.width) / 2, self.width / 2)
             + self.mean.size / 2 * jnp.log(shrink / math.pi)
             + log_det(root)
         )
@@ -152,17 +156,16 @@ class NormalInverseWishart(Likelihood):
             key, (variates.GAMMA_UNIFORMS, *self.mean.shape), self.scale.shape, self.mean.shape
         )
         # Bartlett's decomposition, ordered so that the root of the precision is lower-triangular.
-        freedom = posterior.nu - jnp.arange(self._width)[::-1]
+        freedom = posterior.nu - jnp.arange(self.width)[::-1]
         chi = jnp.sqrt(jnp.maximum(2 * variates.gamma(u_gamma, freedom / 2), 1e-30))
-        bartlett = jnp.tril(variates.normal(u_root), -1) + _diagonal_matrix(chi)
+        bartlett = jnp.tril(variates.normal(u_root), -1) + diagonal_matrix(chi)
         root = jnp.matmul(bartlett, whitener(posterior.scale), precision="highest")
-        log_peak = (
-            log_det(root)
-            - (root**2 * self.blur[:, None, :]).sum() / 2
-            - self.mean.size / 2 * math.log(2 * math.pi)
-        )
         shift = variates.normal(u_mean) / jnp.sqrt(posterior.kappa)
-        return Parameters(root, posterior.mean, shift, log_peak)
+        return Parameters(root, posterior.mean, shift, self._log_peak(root, log_det(root)))
+
+    def _log_peak(self, root: Array, log_det_root: Array) -> Array:
+        blurred = (root**2 * self.blur[:, None, :]).sum()
+        return log_det_root - (blurred + self.mean.size * math.log(2 * math.pi)) / 2
 
     def log_likelihood(self, parameters: Parameters, row: Array) -> Array:
         root, center, shift, log_peak = parameters
@@ -174,77 +177,27 @@ class NormalInverseWishart(Likelihood):
         white = shift + jax.random.normal(key, shift.shape)
         return (center + solve_triangular(root, white[..., None], lower=True)[..., 0]).ravel()
 
-    def with_hyperpriors(self, sample: Callable[[str, dist.Distribution], Array]) -> Self:
-        kappa, nu, scale = self.kappa, self.nu, self.scale
-        if "kappa" in self.learned:
-            kappa = sample("kappa", dist.Gamma(*KAPPA_PRIOR))
-        if "nu" in self.learned:
-            mean, sd = NU_PRIOR
-            prior = dist.TruncatedNormal(mean, sd, low=mean - NU_CUT * sd, high=mean + NU_CUT * sd)
-            nu = self._width + 1 + jnp.exp(sample("log_excess_nu", prior))
-        if "scale" in self.learned:
-            variance = sample("variance", dist.Gamma(*VARIANCE_PRIOR).expand([self.mean.size]))
-            scale = _diagonal_matrix(nu * variance.reshape(self.mean.shape))
-        return self.replace(kappa=kappa, nu=nu, scale=scale, learned=())
+    def mean_precision(self, stats: Moments) -> tuple[Self, Array, Array]:
+        """The posterior, a root of its mean precision, and its mean log determinant of that."""
+        posterior = self._posterior(stats)
+        root = whitener(posterior.scale) * jnp.sqrt(posterior.nu)
+        return posterior, root, 2 * log_det(root) - self.log_det_shortfall(posterior.nu)
 
-    def initialize(self, stats: Moments) -> Self:
-        if "scale" not in self.learned:
-            return self
-        freedom = jnp.maximum(stats.count - 1, 0).sum()
-        pooled = jnp.diagonal(stats.scatter.sum(0), axis1=-2, axis2=-1) / jnp.maximum(freedom, 1)
-        variance = jnp.where(freedom > 0, jnp.minimum(pooled, 1), 1) + self.blur
-        started = self.replace(scale=_diagonal_matrix(self.nu * variance))
-        if "kappa" in self.learned:
-            return started.replace(kappa=self.kappa * variance.mean())
-        return started
+    def log_det_shortfall(self, nu: Array) -> Array:
+        """log det E[precision] - E[log det precision], under a Wishart with `nu` degrees."""
+        return len(self.mean) * (jnp.log(nu / 2) - digamma((nu - jnp.arange(self.width)) / 2)).sum()
 
-    def resample(self, key: Array, stats: Moments, parameters: Parameters) -> Self:
-        gibbs_key, nu_key = jax.random.split(key)
-        updated = self._resample_given_parameters(gibbs_key, stats.count > 0, parameters)
-        return updated._resample_nu(nu_key, stats) if "nu" in self.learned else updated
+    def expectation(self, stats: Moments) -> Parameters:
+        posterior, root, mean_log_det = self.mean_precision(stats)
+        log_peak = self._log_peak(root, mean_log_det / 2) - self.mean.size / 2 / posterior.kappa
+        return Parameters(root, posterior.mean, jnp.zeros_like(self.mean), log_peak)
 
-    def _resample_given_parameters(self, key: Array, used: Array, parameters: Parameters) -> Self:
-        """Gibbs steps for the scale and kappa, whose conditionals are gamma distributions."""
-        u_scale, u_kappa = variates.uniforms(
-            key, (variates.GAMMA_UNIFORMS, *self.mean.shape), (variates.GAMMA_UNIFORMS,)
-        )
-        changes = {}
-        if "scale" in self.learned:
-            precision = jnp.where(used[:, None, None], (parameters.root**2).sum(-2), 0).sum(0)
-            draw = variates.gamma(u_scale, VARIANCE_PRIOR[0] + used.sum() * self.nu / 2)
-            changes["scale"] = _diagonal_matrix(
-                draw / (VARIANCE_PRIOR[1] / self.nu + precision / 2)
-            )
-        if "kappa" in self.learned:
-            root, center, shift, _ = parameters
-            distance = jnp.where(used[:, None], squared_distance(root, self.mean, center, shift), 0)
-            draw = variates.gamma(u_kappa, KAPPA_PRIOR[0] + used.sum() * self.mean.size / 2)
-            changes["kappa"] = draw / (KAPPA_PRIOR[1] + distance.sum() / 2)
-        return self.replace(**changes)
-
-    def _resample_nu(self, key: Array, stats: Moments) -> Self:
-        """Metropolis steps with the clusters' parameters integrated out, at a fixed scale / nu."""
-        floor = self._width + 1
-
-        def at(position: Array) -> Any:
-            nu = floor + jnp.exp(position[0])
-            ratio = nu / self.nu if "scale" in self.learned else 1
-            return self.replace(nu=nu, scale=self.scale * ratio)
-
-        def log_density(position: Array) -> Array:
-            z = (position - NU_PRIOR[0]) / NU_PRIOR[1]
-            log_prior = jnp.where(jnp.abs(z) <= NU_CUT, -(z**2) / 2, -jnp.inf)
-            return jnp.append(jax.vmap(at(position).log_marginal)(stats), log_prior)
-
-        start = jnp.log(self.nu - floor)[None]
-        return at(random_walk(key, log_density, start, jnp.array([[0.8], [0.1]]))[0])
-
-    def trace(self) -> dict[str, Array]:
-        return {"kappa": self.kappa, "nu": self.nu}
+    def expected_log_likelihood(self, expectation: Parameters, row: Array) -> Array:
+        return self.log_likelihood(expectation, row)
 
     def describe(self, stats: Moments) -> dict[str, Array]:
         posterior = self._posterior(stats)
         # The posterior mean, kept finite where a given nu is so small that it has none.
-        blocks = posterior.scale / jnp.maximum(posterior.nu - self._width - 1, 1)
+        blocks = posterior.scale / jnp.maximum(posterior.nu - self.width - 1, 1)
         covariance = blocks[0] if len(blocks) == 1 else jnp.diag(blocks.ravel())
         return {"mean": posterior.mean.ravel(), "covariance": covariance}

@@ -1,7 +1,7 @@
 """The priors as NumPyro distributions over N cluster labels."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -116,6 +116,19 @@ class PartitionDistribution(Distribution):
             return _log_prob(jax.tree.unflatten(structure, leaves), value)
 
         return jnp.vectorize(single, signature="(n),(),()->()")(value, *leaves)
+
+
+def as_law(prior: PartitionDistribution | Law, num_points: int, learn: Sequence[str] = ()) -> Law:
+    """The law of one partition of `num_points`, checked to have the parameters in `learn`."""
+    if isinstance(prior, PartitionDistribution):
+        if prior.shape() != (num_points,):
+            raise ValueError(
+                f"prior must have shape ({num_points},) to match x; got {prior.shape()}"
+            )
+        prior = prior.law
+    for name in learn:
+        checks.choice("each of learn", name, prior.parameter_names)
+    return prior
 
 
 class PoweredDirichletProcess(PartitionDistribution):

@@ -1,0 +1,227 @@
+"""`fit` and `sweep` by variational inference: full passes or minibatches, and their summary."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jax import Array, lax
+
+from pdp_jax import checks, diagnostics, inputs, partitions, starts
+from pdp_jax.likelihoods.base import Likelihood, Stats, stats_size, summarize
+from pdp_jax.model import MAX_NORMALIZED_ROWS
+from pdp_jax.predictive import Draws, Predictive, leave_one_out, slots_for
+from pdp_jax.priors.laws import Law
+from pdp_jax.problem import Options, Problem, traces, warn
+from pdp_jax.pytrees import take
+from pdp_jax.summary import agree_on_copies, largest_first, renumber
+from pdp_jax.variational import bound, kernel, runs
+from pdp_jax.variational.ascent import Optimum, Summary
+from pdp_jax.variational.minibatch import Extension
+from pdp_jax.variational.readings import Reading
+
+MAX_FULL_ROWS = 250_000
+_BATCH_SIZE = 8192
+_NUM_BATCHES = 200
+_SAMPLE_BATCHES = 8
+_MIN_SAMPLE = 4096
+_MAX_STEPS = 1000
+_MAX_STORED_LABELS = 2**22
+_MAX_CELLS_FOR_TWO_STARTS = 2**21
+
+
+@partial(jax.jit, static_argnames=("num_slots", "normalized"))
+def _log_joints(
+    law: Law,
+    likelihood: Likelihood,
+    x: Array,
+    order: Array,
+    draws: Array,
+    num_slots: int,
+    normalized: bool,
+) -> tuple[Array, Array]:
+    def one(labels: Array) -> tuple[Array, Array]:
+        marginal = jax.vmap(likelihood.log_marginal)(summarize(likelihood, x, labels, num_slots))
+        log_prior = law.log_terms(partitions.ranks(labels[order], num_slots)).sum()
+        return marginal.sum() + log_prior, marginal.sum()
+
+    log_joint, log_likelihood = lax.map(one, draws)
+    return log_joint - (law.log_constant(len(x)) if normalized else 0), log_likelihood
+
+
+class MeanField:
+    """The `Inference` of one variational fit."""
+
+    thin, num_warmup = 1, 0
+
+    def __init__(
+        self,
+        problem: Problem,
+        reading: Reading,
+        summary: Summary,
+        optimum: Optimum,
+        elbo_trace: np.ndarray,
+    ) -> None:
+        self._data, self._order, self._learned = problem.data, problem.order, problem.learned
+        self._batched, self._model = problem.sample is not None, optimum[:2]
+        self.acceptance: dict[str, float] = {}
+        self.labels, self.certainty = largest_first(reading.slots), reading.certainty
+        self._homes = np.zeros(self.labels.max() + 1, int)
+        self._homes[self.labels] = reading.slots
+        self._owner = reading.overlap[self._homes].argmax(0)
+        self._owner[self._homes] = np.arange(len(self._homes))
+        self._stats, self._sizes = summary.stats, summary.sizes
+
+        draws = reading.draws[None]
+        renumber(draws)
+        self.num_clusters_trace = draws.max(-1) + 1
+        model = jax.tree.map(lambda a: np.broadcast_to(a, draws.shape[:2] + a.shape), self._model)
+        self.draws = Draws(draws, *model)
+
+        num_rows = self._data.num_rows
+        shift = num_rows * self._data.columns.log_jacobian
+        if problem.options.law == "exchangeable" and not problem.learned:
+            small = num_rows <= MAX_NORMALIZED_ROWS
+            shift -= float(_log_constant(optimum.law, num_rows)) if small else 0
+        self.elbo_trace: np.ndarray | None = np.asarray(elbo_trace, np.float64) + shift
+
+    def posterior(self) -> dict[str, np.ndarray]:
+        draws, law, likelihood = self.draws
+        values = _log_joints(
+            *self._model, self._data.x, self._order, draws[0], slots_for(draws), bool(self._learned)
+        )
+        return traces(self._data, law, likelihood, self.num_clusters_trace, *take(values, None))
+
+    def clusters(self) -> tuple[Likelihood, Stats]:
+        return self._model[1], take(self._stats, np.resize(self._homes, len(self._sizes)))
+
+    def predictive(self) -> Predictive:
+        slots = take((self._stats, self._sizes, self._owner), self._sizes > 0)
+        return Predictive.of_slots(self._model, *slots, self._data.encoded_width)
+
+    def leave_one_out(self, points: np.ndarray) -> np.ndarray:
+        if self._batched:  # Among so many rows, one has no effect on its own density.
+            return self.predictive().log_density(self._data.read(points))
+        return leave_one_out(self._data.x, self.draws.pooled(), points)
+
+    def report(self) -> tuple[str, list[str]]:
+        assert self.elbo_trace is not None
+        law, likelihood = self._model
+        values = {name: getattr(law, name) for name in law.parameter_names} | likelihood.trace()
+        lines = [f"{name:16}{float(value):12.3g}" for name, value in sorted(values.items())]
+        run = "by minibatches" if self._batched else f"of {len(self.elbo_trace)} steps"
+        return f"a variational fit {run}", [*lines, f"{'elbo':16}{self.elbo_trace[-1]:12.1f}"]
+
+
+_log_constant = jax.jit(lambda law, num_rows: law.log_constant(num_rows), static_argnums=1)
+
+
+def _rates(options: Options) -> np.ndarray:
+    """The weight of each minibatch."""
+    count = options.count("num_batches", _NUM_BATCHES, 0)
+    schedule = options.schedule
+    if schedule is None:
+        schedule = optax.exponential_decay(0.5, max(count, 1), 0.04)
+    if not callable(schedule):
+        raise ValueError(f"schedule must be like optax.linear_schedule(...); got {schedule!r}")
+    rates = checks.real("each value of schedule", [schedule(step) for step in range(count)])
+    if len(outside := np.flatnonzero((rates < 0) | (rates > 1))):
+        raise ValueError(
+            f"schedule must stay from 0 to 1; got {rates[outside[0]]:g} at step {outside[0]}"
+        )
+    return rates
+
+
+def run(X: Any, powers: np.ndarray | None, options: Options) -> tuple[Problem, list[MeanField]]:
+    """Fit each of `powers`, or once with r learned."""
+    moves, max_steps = kernel.check_moves(options.moves), options.count("max_steps", _MAX_STEPS)
+    bound.check_r(powers)
+    num_rows = len(inputs.as_cells(X))
+    scheduled = options.schedule is not None or options.num_batches is not None
+    large = num_rows > MAX_FULL_ROWS
+    batch_size = options.count("batch_size", _BATCH_SIZE if large else num_rows)
+    batched = batch_size < num_rows
+    if scheduled and not batched:
+        raise ValueError(
+            f"schedule and num_batches apply to minibatches; give a batch_size below {num_rows:,}"
+        )
+    rates = _rates(options) if batched else np.zeros(0)
+    num_draws = options.count("num_samples", np.clip(_MAX_STORED_LABELS // num_rows, 4, 1000))
+    sample_size = min(num_rows, max(_MIN_SAMPLE, _SAMPLE_BATCHES * batch_size))
+    problem = Problem(X, powers, options, sample_size if batched else None)
+    data, seed = problem.data, int(problem.rng.integers(2**32))
+    kernel.check_likelihood(problem.likelihood)
+
+    with options.bar(None, "steps") as bar:
+        climb = partial(_climb, problem.likelihood, moves, max_steps, seed, bar.update)
+        rows = problem.order if problem.sample is None else problem.sample
+        x = data.read(rows) if batched else np.asarray(data.x)[rows]
+        init = (
+            None if problem.init is None else np.unique(problem.init[rows], return_inverse=True)[1]
+        )
+        ended = climb(x, problem.laws, problem.learned, init)
+        positions = np.empty(num_rows, np.int32)
+        positions[problem.order] = np.arange(num_rows, dtype=np.int32)
+
+        def whole() -> Iterator[MeanField]:
+            for now, elbo_trace, _ in ended:
+                weights = now.weights[positions]
+                reading = Reading(*weights.shape, num_draws, seed)
+                reading.add(0, weights, agree_on_copies(weights.argmax(1), np.asarray(data.x)))
+                yield MeanField(problem, reading, now.summary, now.optimum, elbo_trace)
+
+        def extended() -> Iterator[MeanField]:
+            bar.set_description("batches")
+            extend = Extension(
+                data,
+                positions,
+                problem.learned,
+                batch_size,
+                rates.astype(data.dtype),
+                num_draws,
+                seed,
+                lambda x, laws: climb(x, laws, (), None)[0],
+                bar.update,
+            )
+            for sampled in ended:
+                found = extend(sampled.now)
+                yield MeanField(problem, *found, np.array([found.optimum.elbo]))
+
+        fits = list(extended() if batched else whole())
+
+    for i, found in enumerate(fits):
+        problem.check_limit(i, found.num_clusters_trace)
+        if not ended[i].converged:
+            warn(
+                f"the ELBO{problem.where(i)} could still rise after max_steps={max_steps}; "
+                "raise max_steps",
+                diagnostics.ConvergenceWarning,
+            )
+    return problem, fits
+
+
+def _climb(
+    likelihood: Likelihood,
+    moves: tuple[str, ...],
+    max_steps: int,
+    seed: int,
+    report: Callable[[int], object],
+    x: np.ndarray,
+    laws: Law,
+    learned: tuple[str, ...],
+    init: np.ndarray | None,
+) -> list[runs.Run]:
+    """Choose the starts, and run from each.
+
+    A start in many pieces is the largest of births, which finds lattices that no split can open.
+    """
+    first = [] if init is None else [init]
+    if init is None or "birth" in moves:
+        first.append(starts.pieces(x, laws.max_clusters, np.random.default_rng(seed)))
+    rows = jax.device_put(x)
+    cheap = len(x) * stats_size(likelihood, rows) <= _MAX_CELLS_FOR_TWO_STARTS
+    if cheap and "birth" in moves and first[-1].any():
+        first.append(np.zeros(len(x), np.int32))
+    return runs.climb(rows, laws, learned, likelihood, first, moves, max_steps, report)

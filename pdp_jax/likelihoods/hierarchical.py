@@ -1,0 +1,162 @@
+"""Learning the hyperparameters of Gaussian clusters: their priors, draws, and modes."""
+
+from collections.abc import Callable
+from dataclasses import field
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from numpyro import distributions as dist
+
+from pdp_jax import variates
+from pdp_jax.likelihoods.wishart import Moments, NormalInverseWishart, Parameters, diagonal_matrix
+from pdp_jax.metropolis import random_walk
+from pdp_jax.pytrees import STATIC, select
+from pdp_jax.special import log_det, squared_distance, whitener
+
+# Hyperpriors, for columns of unit spread. docs/model.md gives the reasons.
+VARIANCE_PRIOR = (0.5, 0.5)  # shape and rate of a gamma, on each diagonal entry of scale / nu
+KAPPA_PRIOR = (0.5, 5.0)  # shape and rate of a gamma
+NU_PRIOR = (1.0, 1.5)  # mean and sd of a normal, on log(nu - d - 1)
+NU_CUT = 4  # in sds. The marginal multiplies rounding error by nu, so nu must stay bounded.
+
+_NU_GRID = 97
+
+
+def _variances(matrix: Array) -> Array:
+    return jnp.diagonal(matrix, axis1=-2, axis2=-1)
+
+
+def _crossing(grid: Array, values: Array) -> Array:
+    """Where `values` turn from positive to negative; an end of the grid if they do not."""
+    i = jnp.clip((values > 0).sum() - 1, 0, len(grid) - 2)
+    before, after = jnp.maximum(values[i], 0), jnp.minimum(values[i + 1], 0)
+    return grid[i] + (grid[i + 1] - grid[i]) * before / jnp.maximum(before - after, 1e-30)
+
+
+class HierarchicalWishart(NormalInverseWishart):
+    """A normal-inverse-Wishart likelihood with priors on some hyperparameters.
+
+    Attributes:
+        learned: Those hyperparameters, out of "scale", "kappa" and "nu".
+    """
+
+    learned: tuple[str, ...] = field(default=(), metadata=STATIC)
+
+    def with_hyperpriors(self, sample: Callable[[str, dist.Distribution], Array]) -> Self:
+        kappa, nu, scale = self.kappa, self.nu, self.scale
+        if "kappa" in self.learned:
+            kappa = sample("kappa", dist.Gamma(*KAPPA_PRIOR))
+        if "nu" in self.learned:
+            mean, sd = NU_PRIOR
+            prior = dist.TruncatedNormal(mean, sd, low=mean - NU_CUT * sd, high=mean + NU_CUT * sd)
+            nu = self.width + 1 + jnp.exp(sample("log_excess_nu", prior))
+        if "scale" in self.learned:
+            variance = sample("variance", dist.Gamma(*VARIANCE_PRIOR).expand([self.mean.size]))
+            scale = diagonal_matrix(nu * variance.reshape(self.mean.shape))
+        return self.replace(kappa=kappa, nu=nu, scale=scale, learned=())
+
+    def initialize(self, stats: Moments) -> Self:
+        if "scale" not in self.learned:
+            return self
+        freedom = jnp.maximum(stats.count - 1, 0).sum()
+        pooled = _variances(stats.scatter.sum(0)) / jnp.maximum(freedom, 1)
+        variance = jnp.where(freedom > 0, jnp.minimum(pooled, 1), 1) + self.blur
+        started = self.replace(scale=diagonal_matrix(self.nu * variance))
+        if "kappa" in self.learned:
+            return started.replace(kappa=self.kappa * variance.mean())
+        return started
+
+    def resample(self, key: Array, stats: Moments, parameters: Parameters) -> Self:
+        gibbs_key, nu_key = jax.random.split(key)
+        updated = self._resample_given_parameters(gibbs_key, stats.count > 0, parameters)
+        return updated._resample_nu(nu_key, stats) if "nu" in self.learned else updated
+
+    def _resample_given_parameters(self, key: Array, used: Array, parameters: Parameters) -> Self:
+        """Gibbs steps for the scale and kappa, whose conditionals are gamma distributions."""
+        u_scale, u_kappa = variates.uniforms(
+            key, (variates.GAMMA_UNIFORMS, *self.mean.shape), (variates.GAMMA_UNIFORMS,)
+        )
+        changes = {}
+        if "scale" in self.learned:
+            precision = jnp.where(used[:, None, None], (parameters.root**2).sum(-2), 0).sum(0)
+            draw = variates.gamma(u_scale, VARIANCE_PRIOR[0] + used.sum() * self.nu / 2)
+            changes["scale"] = diagonal_matrix(draw / (VARIANCE_PRIOR[1] / self.nu + precision / 2))
+        if "kappa" in self.learned:
+            root, center, shift, _ = parameters
+            distance = jnp.where(used[:, None], squared_distance(root, self.mean, center, shift), 0)
+            draw = variates.gamma(u_kappa, KAPPA_PRIOR[0] + used.sum() * self.mean.size / 2)
+            changes["kappa"] = draw / (KAPPA_PRIOR[1] + distance.sum() / 2)
+        return self.replace(**changes)
+
+    def _resample_nu(self, key: Array, stats: Moments) -> Self:
+        """Metropolis steps with the clusters' parameters integrated out, at a fixed scale / nu."""
+        floor = self.width + 1
+
+        def at(position: Array) -> Any:
+            nu = floor + jnp.exp(position[0])
+            ratio = nu / self.nu if "scale" in self.learned else 1
+            return self.replace(nu=nu, scale=self.scale * ratio)
+
+        def log_density(position: Array) -> Array:
+            z = (position - NU_PRIOR[0]) / NU_PRIOR[1]
+            log_prior = jnp.where(jnp.abs(z) <= NU_CUT, -(z**2) / 2, -jnp.inf)
+            return jnp.append(jax.vmap(at(position).log_marginal)(stats), log_prior)
+
+        start = jnp.log(self.nu - floor)[None]
+        return at(random_walk(key, log_density, start, jnp.array([[0.8], [0.1]]))[0])
+
+    def log_hyperprior(self) -> Array:
+        def log_gamma(value: Array, shape: float, rate: float) -> Array:
+            return (shape * jnp.log(value) - rate * value).sum()
+
+        terms = {
+            "scale": lambda: log_gamma(_variances(self.scale) / self.nu, *VARIANCE_PRIOR),
+            "kappa": lambda: log_gamma(self.kappa, *KAPPA_PRIOR),
+            "nu": lambda: (
+                -(((jnp.log(self.nu - self.width - 1) - NU_PRIOR[0]) / NU_PRIOR[1]) ** 2) / 2
+            ),
+        }
+        return sum((terms[name]() for name in self.learned), jnp.zeros(()))
+
+    def maximize(self, stats: Moments) -> Self:
+        """One step of EM, to the mode of the hyperparameters' logarithms."""
+        used = stats.count > 0
+        count = used.sum()
+
+        def moments(stats: Moments) -> tuple[Array, Array, Array]:
+            posterior, root, mean_log_det = self.mean_precision(stats)
+            distance = squared_distance(root, self.mean, posterior.mean).sum()
+            return (root**2).sum(-2), mean_log_det, distance + self.mean.size / posterior.kappa
+
+        precision, mean_log_det, distance = jax.tree.map(
+            lambda leaf: select(used, leaf, jnp.zeros_like(leaf)).sum(0), jax.vmap(moments)(stats)
+        )
+
+        def variance(nu: Array) -> Array:
+            return (VARIANCE_PRIOR[0] + count * nu / 2) / (VARIANCE_PRIOR[1] + nu * precision / 2)
+
+        def slope(position: Array) -> Array:
+            """The objective's derivative in log(nu - d - 1), with the best scale for that nu."""
+            nu = self.width + 1 + jnp.exp(position)
+            if "scale" in self.learned:
+                best = variance(nu)
+                fit = (count * (1 + jnp.log(best)) - best * precision).sum()
+            else:
+                fit = -count * (2 * log_det(whitener(self.scale)) + self.mean.size * jnp.log(nu))
+            fit += mean_log_det + count * self.log_det_shortfall(nu)
+            return jnp.exp(position) * fit / 2 - (position - NU_PRIOR[0]) / NU_PRIOR[1] ** 2
+
+        kappa, nu, scale = self.kappa, self.nu, self.scale
+        if "nu" in self.learned:
+            grid = NU_PRIOR[0] + NU_PRIOR[1] * jnp.linspace(-NU_CUT, NU_CUT, _NU_GRID)
+            nu = self.width + 1 + jnp.exp(_crossing(grid, jax.vmap(slope)(grid)))
+        if "scale" in self.learned:
+            scale = diagonal_matrix(nu * variance(nu))
+        if "kappa" in self.learned:
+            kappa = (KAPPA_PRIOR[0] + count * self.mean.size / 2) / (KAPPA_PRIOR[1] + distance / 2)
+        return self.replace(kappa=kappa, nu=nu, scale=scale)
+
+    def trace(self) -> dict[str, Array]:
+        return {"kappa": self.kappa, "nu": self.nu}

@@ -1,0 +1,163 @@
+"""What both methods start from: the checked arguments, the encoded rows, and a prior for each r."""
+
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from pdp_jax import checks, diagnostics, inputs
+from pdp_jax.dataset import Dataset
+from pdp_jax.likelihoods.base import Family, Likelihood
+from pdp_jax.model import make_laws
+from pdp_jax.priors.laws import Law
+
+_ONLY = {
+    "gibbs": ("num_chains", "num_warmup", "thin"),
+    "variational": ("max_steps", "batch_size", "num_batches", "schedule"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `fit` after X and r."""
+
+    alpha: float | None
+    law: str
+    discount: float | None
+    max_clusters: int | None
+    likelihood: Family
+    method: str
+    moves: Sequence[str] | None
+    order: str
+    init: Any
+    num_chains: int | None
+    num_warmup: int | None
+    num_samples: int | None
+    thin: int | None
+    max_steps: int | None
+    batch_size: int | None
+    num_batches: int | None
+    schedule: Callable[[Any], Any] | None
+    seed: int
+    progress: bool | None
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Options":
+        """Pick the options out of a call's arguments."""
+        return cls(**{field.name: arguments[field.name] for field in fields(cls)})
+
+    def __post_init__(self) -> None:
+        checks.choice("method", self.method, _ONLY)
+        checks.choice("order", self.order, ("shuffled", "given"))
+        checks.family(self.likelihood)
+        checks.count("seed", self.seed, 0)
+        for method, names in _ONLY.items():
+            for name in names:
+                if method != self.method and getattr(self, name) is not None:
+                    raise ValueError(f"{name} applies only to method={method!r}")
+
+    def count(self, name: str, default: float, minimum: int = 1) -> int:
+        """The integer option `name`, or else `default`."""
+        value = getattr(self, name)
+        return int(default) if value is None else checks.count(name, value, minimum)
+
+    def bar(self, total: int | None, description: str) -> tqdm:
+        """A progress bar, hidden unless it is wanted."""
+        hidden = None if self.progress is None else not self.progress
+        return tqdm(total=total, desc=description, disable=hidden)
+
+
+class Problem:
+    """One fit for each of `powers`, or one with r learned.
+
+    Attributes:
+        order: (N,) the order in which the prior sees the rows.
+        sample: With a `sample_size`, so many random rows in that order; `data` then has no copy.
+        laws: The prior, with parameters of shape (num_fits,).
+        learned: Those of its parameters that are not given.
+        init: The user's starting labels, as integers.
+    """
+
+    def __init__(
+        self, X: Any, powers: np.ndarray | None, options: Options, sample_size: int | None = None
+    ) -> None:
+        self.powers, self.options = powers, options
+        self.num_fits = 1 if powers is None else len(powers)
+        self.rng = np.random.default_rng(options.seed)
+        num_rows = len(inputs.as_cells(X))
+        self._given: dict[str, Any] = {
+            name: None if value is None else checks.scalar(name, value)
+            for name, value in (("alpha", options.alpha), ("discount", options.discount))
+        }
+        self.laws, self.learned = make_laws(
+            options.law, self._given | {"r": powers}, options.max_clusters, num_rows, self.num_fits
+        )
+        self.init = None
+        if options.init is not None:
+            self.init = inputs.as_labels("init", options.init, num_rows)
+            if self.init.max() >= (options.max_clusters or num_rows):
+                raise ValueError(f"init has more clusters than max_clusters={options.max_clusters}")
+
+        shuffled = options.order == "shuffled"
+        self.order = self.rng.permutation(num_rows) if shuffled else np.arange(num_rows)
+        self.sample = None
+        if sample_size is not None:
+            self.sample = self.order[np.sort(self.rng.choice(num_rows, sample_size, replace=False))]
+        self.data = Dataset(X, options.likelihood, self.sample)
+        self.likelihood = self.data.likelihood
+        for name, reason in self.data.columns.dropped.items():
+            warn(f"column {name} is dropped: it is {reason}", UserWarning)
+
+    def model(self, index: int) -> dict[str, Any]:
+        """The arguments that define the model of one fit. None stands for a learned value."""
+        names = ("law", "max_clusters", "likelihood")
+        r = None if self.powers is None else float(self.powers[index])
+        return {"r": r, **self._given, **{name: getattr(self.options, name) for name in names}}
+
+    def where(self, index: int) -> str:
+        """Words that tell one fit from the others."""
+        return "" if self.powers is None else f" at r={self.powers[index]:g}"
+
+    def check_limit(self, index: int, num_clusters: np.ndarray) -> None:
+        """Warn if draws with these numbers of clusters reach `max_clusters`."""
+        if full := np.mean(num_clusters == self.laws.max_clusters):
+            warn(
+                f"{full:.1%} of draws{self.where(index)} fill all "
+                f"max_clusters={self.laws.max_clusters} slots, so the data may hold more "
+                "clusters; raise max_clusters, or leave it out",
+                diagnostics.ClusterLimitWarning,
+            )
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called into this package."""
+    level = 1
+    while sys._getframe(level).f_globals.get("__name__", "").startswith("pdp_jax."):
+        level += 1
+    warnings.warn(message, category, stacklevel=level + 1)
+
+
+def traces(
+    data: Dataset,
+    law: Law,
+    likelihood: Likelihood,
+    num_clusters: np.ndarray,
+    log_joint: np.ndarray,
+    log_likelihood: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """`FitResult.posterior`, from (chains, samples) values for the encoded rows."""
+    units = data.num_rows * data.columns.log_jacobian
+    return jax.device_get(
+        {
+            **{name: getattr(law, name) for name in law.parameter_names},
+            "num_clusters": num_clusters,
+            "log_joint": log_joint + units,
+            "log_likelihood": log_likelihood + units,
+            **likelihood.trace(),
+        }
+    )

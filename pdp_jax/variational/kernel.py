@@ -1,0 +1,286 @@
+"""One variational fit, as pure `init` and `step` functions with a fixed number of slots."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from pdp_jax import checks
+from pdp_jax.likelihoods.base import Likelihood
+from pdp_jax.priors.distributions import PartitionDistribution, as_law
+from pdp_jax.priors.laws import Law
+from pdp_jax.pytrees import STATIC, Pytree, select
+from pdp_jax.variational import ascent, bound
+from pdp_jax.variational import moves as proposals
+from pdp_jax.variational.ascent import Approximation
+from pdp_jax.variational.tally import Bins
+
+MOVES = ("merge", "birth", "delete")
+_TOLERANCE_PER_ROW = 1e-5
+_MIN_TOLERANCE = 1e-3
+_MIN_STEP_SIZE = 1e-2
+_NEW_GROUND = 100  # Plain ascent that gains so many tolerances makes failed moves worth a retry.
+
+
+class VariationalState(Pytree):
+    """One fit.
+
+    Attributes:
+        now: The approximation.
+        step_size: The share of a whole update that the weights take next.
+        turn: The number of moves tried.
+        failures: The number of moves that have failed in a row.
+        settled: Plain ascent has stopped gaining.
+        move_next: The next step tries a move.
+        learned: The names of the parameters of the law that are optimised.
+    """
+
+    now: Approximation
+    step_size: Array
+    turn: Array
+    failures: Array
+    settled: Array
+    move_next: Array
+    learned: tuple[str, ...] = field(metadata=STATIC)
+
+    @property
+    def weights(self) -> Array:
+        """(N, T) probability of each row's being in each slot."""
+        return self.now.weights
+
+    @property
+    def labels(self) -> Array:
+        """(N,) most probable slot of each row."""
+        return self.weights.argmax(-1)
+
+    @property
+    def law(self) -> Law:
+        """The prior on partitions, at its current parameters."""
+        return self.now.optimum.law
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The cluster likelihood, at its current hyperparameters."""
+        return self.now.optimum.likelihood
+
+
+class VariationalInfo(NamedTuple):
+    """Label-free summaries of the state after a step.
+
+    Attributes:
+        elbo: The bound, plus the log prior of the learned hyperparameters. Under the exchangeable
+            law with r and alpha fixed, the constant log Z_N is left out.
+        num_clusters: Open slots.
+        num_updates: Passes of coordinate ascent that the step took.
+        converged: Neither ascent nor any move gains. Further steps change nothing.
+        overflow: A birth found no empty slot where the prior allows another cluster: call `grow`.
+    """
+
+    elbo: Array
+    num_clusters: Array
+    num_updates: Array
+    converged: Array
+    overflow: Array
+
+
+def check_moves(moves: Sequence[str] | str | None) -> tuple[str, ...]:
+    """The chosen moves in a fixed order."""
+    moves = MOVES if moves is None else (moves,) if isinstance(moves, str) else tuple(moves)
+    for move in moves:
+        checks.choice("each of moves, for a variational fit,", move, MOVES)
+    return tuple(move for move in MOVES if move in moves)
+
+
+def check_likelihood(likelihood: Likelihood) -> None:
+    """Refuse a likelihood for which the default methods would fit some other model."""
+    kind = type(likelihood)
+    for own, needs in (
+        ("combine", ("weigh", "times", "expectation", "expected_log_likelihood")),
+        ("resample", ("maximize", "log_hyperprior")),
+    ):
+        missing = [name for name in needs if getattr(kind, name) is getattr(Likelihood, name)]
+        if missing and getattr(kind, own) is not getattr(Likelihood, own):
+            raise ValueError(
+                f"{kind.__name__} defines {own}, so a variational fit needs it to define "
+                f"{' and '.join(missing)} too"
+            )
+
+
+def elbo(
+    x: Array, prior: PartitionDistribution | Law, likelihood: Likelihood, weights: ArrayLike
+) -> Array:
+    """A lower bound on log p(x), for labels drawn independently with (N, T) `weights`.
+
+    Each cluster's parameters take their best distribution. At weights of 0 and 1, on up to 128
+    rows, this is the log joint of the slot form with T slots.
+    """
+    law, weights = as_law(prior, len(x)), jnp.asarray(weights, x.dtype)
+    bound.check_r(getattr(law, "r", None))
+    check_likelihood(likelihood)
+    if (
+        weights.ndim != 2
+        or len(weights) != len(x)
+        or weights.shape[1] > (law.max_clusters or 2**31)
+    ):
+        raise ValueError(
+            f"weights must have shape ({len(x)}, slots), with no more slots than max_clusters; "
+            f"got {weights.shape}"
+        )
+    summary = ascent.summarize(likelihood, Bins(len(x)), x, weights)
+    evidence = jax.vmap(likelihood.log_marginal)(summary.stats) + summary.entropy
+    log_prior = bound.of_tally(law, Bins(len(x)), summary.tally, weights.shape[1])
+    return evidence.sum() + log_prior - law.log_constant(len(x))
+
+
+def init(
+    x: Array,
+    prior: PartitionDistribution | Law,
+    likelihood: Likelihood,
+    *,
+    num_slots: int = 32,
+    labels: ArrayLike | None = None,
+    learn: Sequence[str] = (),
+) -> VariationalState:
+    """The state of one fit. The arguments are those of `gibbs.init`; r must be from 0 to 2."""
+    law = as_law(prior, len(x), learn)
+    bound.check_r(getattr(law, "r", None))
+    check_likelihood(likelihood)
+    num_slots = min(checks.count("num_slots", num_slots), law.max_clusters or num_slots)
+    labels = jnp.zeros(len(x), jnp.int32) if labels is None else jnp.asarray(labels, jnp.int32)
+    weights = jax.nn.one_hot(labels, num_slots, dtype=x.dtype)
+    # The first step fills in the rest, so that the update is compiled only once.
+    blank = jax.eval_shape(
+        lambda *arrays: ascent.summarize(arrays[0], Bins(len(x)), *arrays[1:]),
+        likelihood,
+        x,
+        weights,
+    )
+    summary = jax.tree.map(jnp.zeros_like, blank)
+    optimum = ascent.Optimum(law, likelihood, jnp.full((), -jnp.inf, x.dtype), summary.tally)
+    zero, no = jnp.zeros((), jnp.int32), jnp.array(False)
+    now = Approximation(weights, jnp.log(weights), summary, optimum)
+    return VariationalState(now, jnp.ones((), x.dtype), zero, zero, no, no, tuple(learn))
+
+
+def grow(state: VariationalState, num_slots: int) -> VariationalState:
+    """The same state, or batch of states, with empty slots added to make `num_slots`."""
+
+    def pad(tree: object, axis: int = -1, fill: float = 0) -> Array:
+        def one(leaf: Array) -> Array:
+            widths = [(0, 0)] * leaf.ndim
+            widths[axis] = (0, num_slots - leaf.shape[axis])
+            return jnp.pad(leaf, widths, constant_values=fill)
+
+        return jax.tree.map(one, tree)
+
+    weights, logits, (stats, counts, entropy), optimum = state.now
+    summary = ascent.Summary(pad(stats, state.turn.ndim), pad(counts), pad(entropy))
+    optimum = optimum._replace(slopes=pad(optimum.slopes))
+    return state.replace(
+        now=Approximation(pad(weights), pad(logits, -1, -jnp.inf), summary, optimum)
+    )
+
+
+def tolerance(x: Array) -> float:
+    """The least gain in the ELBO that counts, with room for the rounding of its terms."""
+    rounding = 2 * float(jnp.finfo(x.dtype).eps) * (x.size + len(x) * math.log(len(x)))
+    return max(_MIN_TOLERANCE, _TOLERANCE_PER_ROW * len(x)) + rounding
+
+
+class _Climb(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    going: Array
+    weights: Array
+    now: Approximation
+    step_size: Array
+    settled: Array
+
+
+def _towards_logits(now: Approximation, step_size: Array) -> Array:
+    return (1 - step_size) * now.weights + step_size * jax.nn.softmax(now.logits)
+
+
+def step(
+    state: VariationalState,
+    x: Array,
+    *,
+    moves: Sequence[str] | None = None,
+    max_updates: ArrayLike = 10,
+) -> tuple[VariationalState, VariationalInfo]:
+    """A few passes of coordinate ascent, on every other step from a move. The ELBO never falls.
+
+    Args:
+        state: From `init` or an earlier step.
+        x: The rows that `init` was given.
+        moves: Some of "merge", "birth" and "delete"; None is all, and () none. Static.
+        max_updates: The most passes in a step. A move is undone unless it has gained by then.
+    """
+    moves, old = check_moves(moves), state.now
+    patience = proposals.ATTEMPTS * len(moves)
+    fresh, old_elbo = old.optimum.elbo == -jnp.inf, old.optimum.elbo
+    least_gain = tolerance(x)
+    moving = state.move_next & (state.failures < patience)
+    active = moving | ~state.settled
+
+    kind = state.turn % max(len(moves), 1)
+    attempt = state.turn // max(len(moves), 1) % proposals.ATTEMPTS
+    flags = {move: moving & (kind == index) for index, move in enumerate(moves)}
+    proposed, wanted_more = proposals.propose(old, x, flags, attempt, state.turn)
+    weights = jnp.where(moving, proposed, _towards_logits(old, state.step_size))
+    num_open = (old.summary.sizes > 0).sum()
+    changed = (weights.sum(0) > 0).sum() != num_open
+
+    def climb(last: _Climb) -> _Climb:
+        first, before = last.count == 0, last.now.optimum
+        law_steps = ascent.LAW_STEPS * (first & ~fresh)
+        new = ascent.update(
+            before.law,
+            before.likelihood,
+            state.learned,
+            x,
+            last.weights,
+            law_steps,
+            first & (fresh | moving & (attempt == proposals.BOLD)),
+        )
+        jumped = first & (moving | fresh)
+        gain = jnp.where(jumped, jnp.inf, new.optimum.elbo - before.elbo)
+        now = select(gain > 0, new, last.now)
+        step_size = jnp.where(gain > 0, jnp.minimum(2 * last.step_size, 1), last.step_size / 4)
+        settled = (jnp.abs(gain) < least_gain * last.step_size) | (step_size < _MIN_STEP_SIZE)
+        # Gains shrink, so a move that cannot catch up at the present rate never will.
+        left = max_updates - last.count - 1
+        hopeful = (gain <= 0) | (now.optimum.elbo + left * gain >= old_elbo)
+        going = (left > 0) & ~settled & (hopeful | ~moving)
+        step_size = jnp.where(settled | jumped, 1, step_size)
+        return _Climb(
+            last.count + 1, going, _towards_logits(now, step_size), now, step_size, settled
+        )
+
+    going = active & (changed | ~moving)
+    first = _Climb(jnp.zeros((), jnp.int32), going, weights, old, state.step_size, state.settled)
+    last = lax.while_loop(lambda now: now.going, climb, first)
+
+    gain = last.now.optimum.elbo - old_elbo
+    reshaped = (last.now.summary.sizes > 0).sum() != num_open
+    succeeded = (gain > least_gain) & (reshaped | (gain > _NEW_GROUND * least_gain))
+    kept = ~moving | (gain > 0)
+    now, step_size = select(kept, (last.now, last.step_size), (old, state.step_size))
+    # The law is optimised at the start of a step, so only a step that gains nothing proves rest.
+    settled = jnp.where(moving, state.settled & ~succeeded, last.settled & (gain < 2 * least_gain))
+    failures = jnp.where(succeeded, 0, state.failures + moving)
+    new = VariationalState(
+        now, step_size, state.turn + moving, failures, settled, ~moving | settled, state.learned
+    )
+    num_slots = weights.shape[1]
+    return new, VariationalInfo(
+        now.optimum.elbo,
+        (now.summary.sizes > 0).sum(dtype=jnp.int32),
+        last.count,
+        settled & (failures >= patience),
+        wanted_more & (num_slots != state.law.max_clusters),
+    )

@@ -1,0 +1,200 @@
+"""Proposals that change the number of clusters. Each gives new soft labels for ascent to refine.
+
+None depends on the number of empty slots, as long as there are enough. Each has three `attempt`s,
+which are taken in turn. The last is bold: it ignores the gains, because a learned cluster scale
+that suits the present clusters can keep every single merge or split from paying.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from pdp_jax.branching import when
+from pdp_jax.likelihoods.base import Stats, expected_scores, summarize_soft
+from pdp_jax.pytrees import take
+from pdp_jax.variational import bound, tally
+from pdp_jax.variational.ascent import Approximation, entropy
+from pdp_jax.variational.tally import Bins
+
+ATTEMPTS = 3
+BOLD = 2
+MIN_SLOTS = 32
+"""Room for a bold birth, which doubles up to half so many clusters."""
+
+_REFINEMENTS = 4
+_POWER_STEPS = 4
+
+
+class _Candidates(NamedTuple):
+    """For each of T slots, two clusters to replace it and its `partner`; one may be empty.
+
+    Attributes:
+        weights: (N, 2T) their soft labels.
+        stats: Their 2T statistics.
+        partner: (T,) the slot itself, for a birth.
+        allowed: (T,) mask.
+        bold: Take all that are allowed.
+    """
+
+    weights: Array
+    stats: Stats
+    partner: Array
+    allowed: Array
+    bold: Array
+
+
+def _product(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision="highest")
+
+
+def _side_by_side(*trees: Stats, axis: int = 0) -> Stats:
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves, axis), *trees)
+
+
+def _merges(now: Approximation, attempt: Array) -> _Candidates:
+    """Join each cluster to the one that best explains its rows; at attempt 1, the next best."""
+    weights, stats, is_open = now.weights, now.summary.stats, now.summary.sizes > 0
+    slots = jnp.arange(len(is_open))
+    affinity = _product(weights.T, jnp.where(jnp.isfinite(now.logits), now.logits, 0))
+    affinity = jnp.where(is_open & (slots != slots[:, None]), affinity, -jnp.inf)
+    passed_over = (attempt == 1) & (slots == affinity.argmax(1)[:, None])
+    affinity = jnp.where(passed_over, -jnp.inf, affinity)
+    partner = affinity.argmax(1)
+    joined = jax.vmap(now.optimum.likelihood.combine)(stats, take(stats, partner))
+    return _Candidates(
+        jnp.pad(jnp.minimum(weights + weights[:, partner], 1), ((0, 0), (0, len(slots)))),
+        _side_by_side(joined, jax.tree.map(jnp.zeros_like, joined)),
+        partner,
+        is_open & (affinity.max(1) > -jnp.inf),
+        attempt == BOLD,
+    )
+
+
+def _cuts(now: Approximation, x: Array, attempt: Array, turn: Array) -> Array:
+    """(N, T) a first guess at the rows that leave each slot.
+
+    By `attempt`: one side of its longest axis, its least likely row, or one side of any axis.
+    """
+    weights = now.weights
+    centers = _product(weights.T, x) / jnp.maximum(now.summary.sizes, 1e-30)[:, None]
+
+    def along(axes: Array) -> Array:
+        return _product(x, axes.T) - (centers * axes).sum(1)
+
+    def lengthen(_: Array, axes: Array) -> Array:
+        pulls = weights * along(axes)
+        axes = _product(pulls.T, x) - pulls.sum(0)[:, None] * centers
+        return axes / (jnp.abs(axes).max(1, keepdims=True) + 1e-30)
+
+    # A multiplicative hash picks other rows at each turn, and spares compiling a generator.
+    index = jnp.arange(len(x), dtype=jnp.uint32)[:, None]
+    luck = (index + 1) * (turn.astype(jnp.uint32) + 1) * jnp.uint32(0x9E3779B1)
+    rows = jnp.where(
+        weights > weights.max(0) / 2, jnp.where(attempt == 1, -now.logits, luck), -jnp.inf
+    )
+    rows = rows.argmax(0)
+    axes = lax.fori_loop(0, _POWER_STEPS * (attempt == 0), lengthen, x[rows] - centers)
+    return jnp.where(attempt == 1, jnp.arange(len(x))[:, None] == rows, along(axes) > 0)
+
+
+def _births(now: Approximation, x: Array, attempt: Array, turn: Array) -> _Candidates:
+    """Fit two clusters to the rows of each one."""
+    weights, likelihood, is_open = now.weights, now.optimum.likelihood, now.summary.sizes > 0
+    num_slots = len(is_open)
+    bold = (attempt == BOLD) & (2 * is_open.sum() <= min(MIN_SLOTS, num_slots))
+    rounds = jnp.where(bold, 0, _REFINEMENTS)
+
+    def halves(leaving: Array) -> Array:
+        return jnp.hstack([weights * (1 - leaving), weights * leaving])
+
+    def sizes(both: Array) -> Array:
+        return _product(jnp.ones(len(x), x.dtype), both)
+
+    def refine(i: Array, carry: tuple[Array, Stats]) -> tuple[Array, Stats]:
+        both = carry[0]
+        stats = summarize_soft(likelihood, x, both)
+
+        def reassign() -> Array:
+            scores = expected_scores(likelihood, stats, x) + jnp.log(sizes(both) + 1e-30)
+            odds = scores[:, num_slots:] - scores[:, :num_slots]
+            return halves(jnp.where(jnp.isnan(odds), 0, jax.nn.sigmoid(odds)))
+
+        return lax.cond(i < rounds, reassign, lambda: both), stats
+
+    start = halves(_cuts(now, x, attempt, turn)), _side_by_side(*[now.summary.stats] * 2)
+    both, stats = lax.fori_loop(0, rounds + 1, refine, start)
+    real = (sizes(both) > 0.5).reshape(2, -1).all(0)
+    return _Candidates(both, stats, jnp.arange(num_slots), real, bold)
+
+
+def _gains(now: Approximation, candidates: _Candidates, merging: Array) -> Array:
+    """(T,) how the ELBO would change with each candidate alone."""
+    (law, likelihood, *_), (stats, counts, entropies) = now.optimum, now.summary
+    bins, num_slots = Bins(len(now.weights)), len(entropies)
+    own = jax.vmap(likelihood.log_marginal)(_side_by_side(stats, candidates.stats))
+    own += jnp.append(entropies, entropy(candidates.weights))
+    shares = bound.shares(law, _side_by_side(counts, tally.count(bins, candidates.weights), axis=1))
+
+    def change(leaf: Array) -> Array:
+        old, first, second = jnp.split(leaf, 3, -1)
+        return first + second - old - merging * old[..., candidates.partner]
+
+    def totals(leaf: Array) -> Array:
+        """With each candidate, and then with none."""
+        old = leaf[..., :num_slots].sum(-1, keepdims=True)
+        return jnp.concatenate([old + change(leaf), old], -1)
+
+    added = jnp.append(jnp.full(num_slots, 1 - 2 * merging), 0)
+    priors = jax.vmap(lambda total, size: bound.log_prior(law, bins, total, size), -1)(
+        jax.tree.map(totals, shares), (now.summary.sizes > 0).sum() + added
+    )
+    return change(own) + priors[:-1] - priors[-1]
+
+
+def _apply(now: Approximation, candidates: _Candidates, merging: Array) -> tuple[Array, Array]:
+    """Take the candidates that gain, or else the best, as far as they do not clash and have room."""
+    gains, partner = _gains(now, candidates, merging), candidates.partner
+    gains = jnp.where(candidates.allowed & ~jnp.isnan(gains), gains, -jnp.inf)
+    order, slots = jnp.argsort(-gains), jnp.arange(len(gains))
+    chosen = (gains > -jnp.inf) & (candidates.bold | (gains > 0) | (slots == order[0]))
+    is_open = now.summary.sizes > 0
+
+    def claim(carry: tuple[Array, Array], slot: Array) -> tuple[tuple[Array, Array], Array]:
+        taken, free = carry
+        pair, spare = (slots == slot) | (slots == partner[slot]), free.argmax()
+        done = chosen[slot] & ~(taken & pair).any() & (merging | free.any())
+        homes = jnp.where(done, jnp.stack([partner[slot], spare]), -1)
+        return (taken | pair & done, free & (slots != homes[1])), homes
+
+    (taken, _), homes = lax.scan(claim, (jnp.zeros_like(is_open), ~is_open), order)
+    homes = jnp.zeros_like(homes).at[order].set(homes).T.ravel()
+    arrivals = _product(candidates.weights, jax.nn.one_hot(homes, len(slots)))
+    return jnp.where(taken, 0, now.weights) + arrivals, ~merging & (chosen & ~taken).any()
+
+
+def _delete(now: Approximation, attempt: Array) -> Array:
+    """Give the rows of one cluster to the rest: the first, second or third least missed."""
+    is_open = jnp.isfinite(now.logits[0])
+    missed = jnp.where(is_open, -now.summary.tally.log_none.sum(0), jnp.inf)
+    gone = ((missed < missed[:, None]).sum(1) == attempt) & (is_open.sum() > 1)
+    return jax.nn.softmax(jnp.where(gone, -jnp.inf, now.logits))
+
+
+def propose(
+    now: Approximation, x: Array, flags: dict[str, Array], attempt: Array, turn: Array
+) -> tuple[Array, Array]:
+    """The weights after the move whose flag is set, and whether a birth ran out of empty slots."""
+    weights = when(flags.get("delete"), lambda _: _delete(now, attempt), now.weights)
+    result, no = (weights, jnp.array(False)), jnp.array(False)
+    if not flags.keys() & {"merge", "birth"}:
+        return result
+
+    def merge_or_birth(_: object) -> tuple[Array, Array]:
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(_merges, now, attempt))
+        candidates = when(flags.get("merge"), lambda _: _merges(now, attempt), blank)
+        candidates = when(flags.get("birth"), lambda _: _births(now, x, attempt, turn), candidates)
+        return _apply(now, candidates, flags.get("merge", no))
+
+    return when(flags.get("merge", no) | flags.get("birth", no), merge_or_birth, result)

@@ -1,0 +1,35 @@
+"""What is kept of soft labels, so that the N x T table of them need not be."""
+
+import numpy as np
+from scipy import sparse
+
+
+class Reading:
+    """Each row's slot, its certainty, and draws, filled in block by block.
+
+    Attributes:
+        overlap: (T, T) the weight that the rows of each slot give to each.
+    """
+
+    def __init__(self, num_rows: int, num_slots: int, num_draws: int, seed: int) -> None:
+        self.slots, self.certainty = np.empty(num_rows, np.int32), np.empty(num_rows)
+        self.draws = np.empty((num_draws, num_rows), np.int32)
+        self.overlap = np.zeros((num_slots, num_slots))
+        self._rng = np.random.default_rng(seed)
+
+    def add(self, start: int, weights: np.ndarray, slots: np.ndarray | None = None) -> None:
+        """Read the (C, T) weights of rows from `start` on. `slots` default to the most probable."""
+        index, block = np.arange(len(weights)), np.s_[start : start + len(weights)]
+        slots = weights.argmax(1) if slots is None else slots
+        certainty = np.minimum(weights[index, slots], 1)
+        self.slots[block], self.certainty[block] = slots, certainty
+        members = sparse.csr_array((np.ones(len(slots)), (slots, index)), weights.shape[::-1])
+        self.overlap += members @ weights
+        for draw in self.draws:
+            draw[block] = slots
+            # Most rows keep their slot, and only the others need a search.
+            u = self._rng.random(len(slots)) - certainty
+            leaving = np.flatnonzero(u > 0)
+            others = weights[leaving] * (np.arange(weights.shape[1]) != slots[leaving, None])
+            reached = others.cumsum(1) >= u[leaving, None]
+            draw[start + leaving] = np.where(reached[:, -1], reached.argmax(1), slots[leaving])
