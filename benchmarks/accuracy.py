@@ -1,5 +1,6 @@
 """Median ARI of `fit(X)` over five seeds, told nothing: python benchmarks/accuracy.py [NAME ...]"""
 
+import itertools
 import sys
 import warnings
 
@@ -30,13 +31,13 @@ DATA = {
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pdp_jax.ConvergenceWarning)
-    for name in sys.argv[1:] or DATA:
+    for name, method in itertools.product(sys.argv[1:] or DATA, ("gibbs", "variational")):
         rows, truth = DATA[name]()
-        found = [pdp_jax.fit(rows, seed=seed, progress=False).labels for seed in range(5)]
-        scores = [adjusted_rand_score(truth, labels) for labels in found]
-        clusters = np.median([labels.max() + 1 for labels in found])
+        fits = [pdp_jax.fit(rows, method=method, seed=seed, progress=False) for seed in range(5)]
+        scores = [adjusted_rand_score(truth, fit.labels) for fit in fits]
+        clusters, seconds = np.median([(fit.num_clusters, fit.seconds) for fit in fits], 0)
         print(
-            f"{name:10} ARI {np.median(scores):.3f} ({min(scores):.3f} to {max(scores):.3f}), "
-            f"{clusters:.0f} clusters for {truth.max() + 1} classes",
+            f"{name:10}{method:12} ARI {np.median(scores):.3f} ({min(scores):.3f} to "
+            f"{max(scores):.3f}), {clusters:.0f} clusters for {truth.max() + 1}, {seconds:.1f} s",
             flush=True,
         )

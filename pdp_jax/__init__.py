@@ -7,13 +7,18 @@ if TYPE_CHECKING:
     from pdp_jax import datasets as datasets
     from pdp_jax import gibbs as gibbs
     from pdp_jax import variational as variational
+    from pdp_jax.comparison import Comparison as Comparison
+    from pdp_jax.comparison import compare as compare
     from pdp_jax.diagnostics import ClusterLimitWarning as ClusterLimitWarning
     from pdp_jax.diagnostics import ConvergenceWarning as ConvergenceWarning
+    from pdp_jax.diagnostics import MismatchWarning as MismatchWarning
     from pdp_jax.diagnostics import SlowModelWarning as SlowModelWarning
     from pdp_jax.fitting import fit as fit
     from pdp_jax.fitting import sweep as sweep
     from pdp_jax.infer.collapsed import Collapsed as Collapsed
+    from pdp_jax.infer.guide import PDPGuide as PDPGuide
     from pdp_jax.infer.kernel import PDPGibbs as PDPGibbs
+    from pdp_jax.infer.objective import PDPELBO as PDPELBO
     from pdp_jax.infer.switching import relabel as relabel
     from pdp_jax.likelihoods.base import Likelihood as Likelihood
     from pdp_jax.likelihoods.gaussian import Gaussian as Gaussian
@@ -29,16 +34,21 @@ if TYPE_CHECKING:
 _HOMES = {
     "ClusterLimitWarning": "diagnostics",
     "Collapsed": "infer.collapsed",
+    "Comparison": "comparison",
     "ConvergenceWarning": "diagnostics",
     "ExchangeablePoweredProcess": "priors.distributions",
     "FitResult": "results",
     "Gaussian": "likelihoods.gaussian",
     "Likelihood": "likelihoods.base",
+    "MismatchWarning": "diagnostics",
+    "PDPELBO": "infer.objective",
     "PDPGibbs": "infer.kernel",
+    "PDPGuide": "infer.guide",
     "PitmanYorProcess": "priors.distributions",
     "PoweredDirichletProcess": "priors.distributions",
     "SlowModelWarning": "diagnostics",
     "SweepResult": "sweeps",
+    "compare": "comparison",
     "datasets": "datasets",
     "fit": "fitting",
     "gibbs": "gibbs",

@@ -76,6 +76,7 @@ class MeanField:
 
         draws = reading.draws[None]
         renumber(draws)
+        draws = draws.astype(np.int32)
         self.num_clusters_trace = draws.max(-1) + 1
         model = jax.tree.map(lambda a: np.broadcast_to(a, draws.shape[:2] + a.shape), self._model)
         self.draws = Draws(draws, *model)
@@ -167,8 +168,8 @@ def run(X: Any, powers: np.ndarray | None, options: Options) -> tuple[Problem, l
 
         def whole() -> Iterator[MeanField]:
             for now, elbo_trace, _ in ended:
-                weights = now.weights[positions]
-                reading = Reading(*weights.shape, num_draws, seed)
+                weights = np.asarray(now.weights)[positions]
+                reading = Reading(num_rows, weights.shape[1], num_draws, seed)
                 reading.add(0, weights, agree_on_copies(weights.argmax(1), np.asarray(data.x)))
                 yield MeanField(problem, reading, now.summary, now.optimum, elbo_trace)
 

@@ -7,11 +7,15 @@ MAX_RHAT = 1.2
 
 
 class ConvergenceWarning(UserWarning):
-    """The chains disagree, so the posterior is not yet well explored."""
+    """The chains disagree, or a variational fit has not come to rest."""
 
 
 class ClusterLimitWarning(UserWarning):
     """Some draws hold `max_clusters` clusters, so the limit shapes the result."""
+
+
+class MismatchWarning(UserWarning):
+    """Two fits that are compared are not of the same model, or not of the same rows."""
 
 
 class SlowModelWarning(UserWarning):

@@ -9,6 +9,13 @@ from pdp_jax.inputs import as_labels
 from pdp_jax.summary import variation_of_information
 
 
+def adjusted_rand_index(a: np.ndarray, b: np.ndarray) -> float:
+    """The agreement of two integer partitions: 1 if they are the same, and 0 by chance."""
+    from sklearn import metrics  # Slow to import, and only comparisons need it.
+
+    return float(metrics.adjusted_rand_score(a, b))
+
+
 def agreement(labels: Any, found: np.ndarray) -> dict[str, float]:
     """Score the integer partition `found` against true `labels` of any type.
 
@@ -22,7 +29,7 @@ def agreement(labels: Any, found: np.ndarray) -> dict[str, float]:
     true_count = int(truth.max()) + 1
     return {
         "ami": float(metrics.adjusted_mutual_info_score(truth, found)),
-        "ari": float(metrics.adjusted_rand_score(truth, found)),
+        "ari": adjusted_rand_index(truth, found),
         "nvi": variation_of_information(truth, found) / math.log(max(len(found), 2)),
         "fowlkes_mallows": float(metrics.fowlkes_mallows_score(truth, found)),
         "k_error": abs(len(np.unique(found)) - true_count) / true_count,

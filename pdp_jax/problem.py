@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from pdp_jax import checks, diagnostics, inputs
@@ -16,7 +17,7 @@ from pdp_jax.likelihoods.base import Family, Likelihood
 from pdp_jax.model import make_laws
 from pdp_jax.priors.laws import Law
 
-_ONLY = {
+ONLY_FOR = {
     "gibbs": ("num_chains", "num_warmup", "thin"),
     "variational": ("max_steps", "batch_size", "num_batches", "schedule"),
 }
@@ -52,11 +53,11 @@ class Options:
         return cls(**{field.name: arguments[field.name] for field in fields(cls)})
 
     def __post_init__(self) -> None:
-        checks.choice("method", self.method, _ONLY)
+        checks.choice("method", self.method, ONLY_FOR)
         checks.choice("order", self.order, ("shuffled", "given"))
         checks.family(self.likelihood)
         checks.count("seed", self.seed, 0)
-        for method, names in _ONLY.items():
+        for method, names in ONLY_FOR.items():
             for name in names:
                 if method != self.method and getattr(self, name) is not None:
                     raise ValueError(f"{name} applies only to method={method!r}")
@@ -123,7 +124,7 @@ class Problem:
         """Words that tell one fit from the others."""
         return "" if self.powers is None else f" at r={self.powers[index]:g}"
 
-    def check_limit(self, index: int, num_clusters: np.ndarray) -> None:
+    def check_limit(self, index: int, num_clusters: ArrayLike) -> None:
         """Warn if draws with these numbers of clusters reach `max_clusters`."""
         if full := np.mean(num_clusters == self.laws.max_clusters):
             warn(
@@ -146,9 +147,9 @@ def traces(
     data: Dataset,
     law: Law,
     likelihood: Likelihood,
-    num_clusters: np.ndarray,
-    log_joint: np.ndarray,
-    log_likelihood: np.ndarray,
+    num_clusters: ArrayLike,
+    log_joint: ArrayLike,
+    log_likelihood: ArrayLike,
 ) -> dict[str, np.ndarray]:
     """`FitResult.posterior`, from (chains, samples) values for the encoded rows."""
     units = data.num_rows * data.columns.log_jacobian

@@ -168,8 +168,10 @@ def _equal_columns(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _first_rows(labels: np.ndarray) -> np.ndarray:
     """(S, K) where each label first appears in each row of (S, N) `labels`, or N if nowhere."""
     count, num_rows = labels.shape
-    first = np.full((count, labels.max(initial=0) + 1), num_rows)
-    np.minimum.at(first, (np.arange(count)[:, None], labels), np.arange(num_rows))
+    first = np.full((count, int(labels.max(initial=0)) + 1), num_rows)
+    for start in range(0, num_rows, _BLOCK):
+        block = labels[:, start : start + _BLOCK]
+        np.minimum.at(first, (np.arange(count)[:, None], block), start + np.arange(block.shape[1]))
     return first
 
 

@@ -26,6 +26,26 @@ def source(tmp_path):
     return path
 
 
+@pytest.mark.slow
+def test_compare_and_the_variational_method(source, tmp_path, capsys):
+    out = tmp_path / "out"
+    shared = [str(source), "--labels", "kind", "--quiet"]
+    assert main(["fit", *shared, "--out", str(out), "--method", "variational"]) == 0
+    assert adjusted_rand_score(TRUTH, pd.read_csv(out / "labels.csv")["cluster"]) == 1
+    assert "elbo" in capsys.readouterr().out
+    assert main(["compare", *shared, *QUICK]) == 0
+    assert "Fitted 81 rows and held out 9" in capsys.readouterr().out
+    assert main(["compare", *shared, *QUICK, "--out", str(out)]) == 0
+    table = pd.read_csv(out / "comparison.csv", index_col="fit")
+    assert table["ari"].to_dict() == {"gibbs": 1, "variational": 1}
+    assert image.imread(out / "comparison.png").std() > 0.05 and (out / "labels.csv").exists()
+    swept = ["sweep", *shared, "--out", str(out), "--method", "variational", "--overwrite"]
+    assert main([*swept, "--r", "0.5,1"]) == 0
+    assert pd.read_csv(out / "sweep.csv")["ari"].tolist() == [1, 1]
+    assert main([*swept, "--r", "1,3"]) == 2
+    assert "r from 0 to 2" in capsys.readouterr().err
+
+
 def test_sweep_then_fit_into_one_folder(source, tmp_path, capsys):
     out = tmp_path / "out"
     shared = [str(source), "--out", str(out), "--labels", "kind", *QUICK]

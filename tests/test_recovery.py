@@ -43,6 +43,22 @@ def test_median_of_five_seeds(data, least):
 
 
 @pytest.mark.parametrize(
+    ("data", "least"),
+    [
+        pytest.param(datasets.density, 0.99, id="density"),
+        pytest.param(datasets.diamond, 0.99, id="diamond"),
+        pytest.param(datasets.grid, 0.99, id="grid"),
+        pytest.param(lambda: real.load_iris(return_X_y=True), 0.85, id="iris"),
+    ],
+)
+def test_variational_median_of_five_seeds(data, least):
+    rows, truth = data()
+    fits = [fit(rows, method="variational", seed=seed) for seed in range(5)]
+    assert np.median([adjusted_rand_score(truth, result.labels) for result in fits]) >= least
+
+
+@pytest.mark.parametrize("method", ["gibbs", "variational"])
+@pytest.mark.parametrize(
     "data",
     [
         pytest.param(lambda: _blobs([[0, 0]], 2000), id="one Gaussian"),
@@ -56,9 +72,9 @@ def test_median_of_five_seeds(data, least):
         pytest.param(lambda: datasets.blobs(100_000), id="100,000 x 10"),
     ],
 )
-def test_finds_every_cluster(data):
+def test_finds_every_cluster(data, method):
     rows, truth = data()
-    result = fit(rows)
+    result = fit(rows, method=method)
     assert result.num_clusters == truth.max() + 1
     assert result.posterior["log_likelihood"].std() < 0.1 * rows.size
     assert adjusted_rand_score(truth, result.labels) >= 0.99

@@ -2,14 +2,17 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import pdp_jax
-from pdp_jax import plots
+from pdp_jax import checks, plots
 from pdp_jax.cli import outputs, tables
 from pdp_jax.metrics import agreement
+from pdp_jax.problem import ONLY_FOR
 from pdp_jax.results import FitResult
 
 _PASSED_ON = (
@@ -21,6 +24,8 @@ _PASSED_ON = (
     "num_chains",
     "num_warmup",
     "num_samples",
+    "max_steps",
+    "batch_size",
     "seed",
 )
 
@@ -35,8 +40,8 @@ def example(args: Namespace) -> None:
 
 def fit(args: Namespace) -> None:
     """Fit one model."""
-    table, heading = _begin(args)
-    result = pdp_jax.fit(table.values, discount=args.discount, **_options(args))
+    table, heading = _begin(args, outputs.FIT_FILES)
+    result = pdp_jax.fit(table.values, method=args.method, discount=args.discount, **_options(args))
     report = result.summary()
     if table.labels is not None:
         scores = agreement(table.labels, result.labels)
@@ -50,8 +55,8 @@ def fit(args: Namespace) -> None:
 
 def sweep(args: Namespace) -> None:
     """Fit each r. The `cluster` column of labels.csv is that of the best."""
-    table, heading = _begin(args)
-    results = pdp_jax.sweep(table.values, labels=table.labels, **_options(args))
+    table, heading = _begin(args, outputs.FIT_FILES)
+    results = pdp_jax.sweep(table.values, method=args.method, labels=table.labels, **_options(args))
     each = list(zip(args.r, results, strict=True))
     best = args.r[results.best_index]
     report = f"{results}\n\nThe data favour r = {best:g}:\n{results.best.summary()}"
@@ -67,6 +72,43 @@ def sweep(args: Namespace) -> None:
     _finish(args, table, heading, report, files, list(results), titles)
 
 
+def compare(args: Namespace) -> None:
+    """Fit one model by both methods, and score them on rows that neither sees."""
+    checks.scalar("--held-out", args.held_out, "at least 0 and below 1")
+    table, heading = _begin(args, outputs.COMPARISON_FILES)
+    rng = np.random.default_rng(checks.count("seed", args.seed, 0))
+    held = rng.permutation(len(table.values)) < int(args.held_out * len(table.values))
+
+    def fitted(method: str, other: str) -> FitResult:
+        options = {k: v for k, v in _options(args).items() if k not in ONLY_FOR[other]}
+        return pdp_jax.fit(table.values[~held], method=method, discount=args.discount, **options)
+
+    # The variational fit goes first, because it refuses some values of r.
+    variational, gibbs = fitted("variational", "gibbs"), fitted("gibbs", "variational")
+    comparison = pdp_jax.compare(gibbs, variational, table.values[held] if held.any() else None)
+    report, scores = (
+        f"Fitted {(~held).sum():,} rows and held out {held.sum():,}\n\n",
+        comparison.table(),
+    )
+    report += repr(comparison)
+    if table.labels is not None:
+        truth = np.asarray(table.labels)[~held]
+        scores["ari"] = [agreement(truth, fit.labels)["ari"] for fit in comparison.fits]
+        report += "\nARI against the labels: gibbs {:.3f}, variational {:.3f}".format(
+            *scores["ari"]
+        )
+    if args.out is None:
+        print(f"\n{report}")
+    else:
+        contents = scores, comparison.figure(), f"{heading}\n{report}\n"
+        _write(
+            args,
+            outputs.COMPARISON_FILES,
+            dict(zip(outputs.COMPARISON_FILES, contents, strict=True)),
+            report,
+        )
+
+
 def _options(args: Namespace) -> dict[str, Any]:
     resolution = args.resolution[0] if len(args.resolution or ()) == 1 else args.resolution
     return {name: getattr(args, name) for name in _PASSED_ON} | {
@@ -75,10 +117,11 @@ def _options(args: Namespace) -> dict[str, Any]:
     }
 
 
-def _begin(args: Namespace) -> tuple[tables.Table, str]:
+def _begin(args: Namespace, names: Sequence[str]) -> tuple[tables.Table, str]:
     frame = tables.read(args.file, args.sep, args.decimal, args.encoding, args.skip_rows)
     table = tables.choose(frame, args.columns, args.labels)
-    outputs.reserve(args.out, args.file, args.overwrite)
+    if args.out is not None:
+        outputs.reserve(args.out, names, args.file, args.overwrite)
     heading = f"Read {len(frame):,} rows; using {', '.join(table.values.columns)}\n" + "".join(
         f"Skipped {name}: {reason}\n" for name, reason in table.skipped.items()
     )
@@ -99,5 +142,9 @@ def _finish(
     files["labels.csv"].insert(0, "line", table.values.index)
     files["clusters.png"] = plots.cluster_figure(rows, names, fits, titles)
     files["summary.txt"] = f"{heading}\n{report}\n"
-    outputs.write(args.out, files)
+    _write(args, outputs.FIT_FILES, files, report)
+
+
+def _write(args: Namespace, names: Sequence[str], files: dict[str, Any], report: str) -> None:
+    outputs.write(args.out, names, files)
     print(f"\n{report}\n\nWrote {', '.join(files)} to {args.out}")

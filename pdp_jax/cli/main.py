@@ -18,10 +18,10 @@ def _numbers(text: str) -> list[float]:
         raise argparse.ArgumentTypeError(f"expected numbers like 0.5,1.0; got {text!r}") from None
 
 
-def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_shared_arguments(parser: argparse.ArgumentParser, one_method: bool = True) -> None:
     add = parser.add_argument
     add("file", type=Path, help="a CSV file with a header row")
-    add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    add("--out", type=Path, required=one_method, metavar="DIR", help="the folder for the results")
     add("--overwrite", action="store_true", help="replace earlier results in DIR")
     add("--quiet", action="store_true", help="hide the progress bar")
 
@@ -45,9 +45,13 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--order", choices=["shuffled", "given"], default="shuffled", help="default: shuffled")
 
-    add = parser.add_argument_group("sampler").add_argument
-    for name in ("chains", "warmup", "samples"):
-        add(f"--num-{name}", type=int, metavar="N", help="default: by the number of rows")
+    add = parser.add_argument_group("inference").add_argument
+    if one_method:
+        add("--method", choices=["gibbs", "variational"], default="gibbs", help="default: gibbs")
+    for name, only in (("chains", "gibbs; "), ("warmup", "gibbs; "), ("samples", "")):
+        add(f"--num-{name}", type=int, metavar="N", help=f"{only}default: by the number of rows")
+    add("--max-steps", type=int, metavar="N", help="variational; default: 1000")
+    add("--batch-size", type=int, metavar="N", help="variational; default: by the number of rows")
     add("--seed", type=int, default=0, help="default: 0")
 
 
@@ -59,9 +63,15 @@ def _parser() -> argparse.ArgumentParser:
     laws = ["sequential", "exchangeable"]
 
     fit = commands.add_parser("fit", help="cluster a table")
-    fit.add_argument("--r", type=float, help="the power; default: learned")
-    fit.add_argument("--law", choices=[*laws, "pitman-yor"], default=laws[0])
-    fit.add_argument("--discount", type=float, help="for pitman-yor; default: learned")
+    compare = commands.add_parser("compare", help="fit a table by both methods, and compare them")
+    for command in (fit, compare):
+        command.add_argument("--r", type=float, help="the power; default: learned")
+        command.add_argument("--law", choices=[*laws, "pitman-yor"], default=laws[0])
+        command.add_argument("--discount", type=float, help="for pitman-yor; default: learned")
+    compare.add_argument(
+        "--held-out", type=float, default=0.1, metavar="SHARE", help="of the rows; default: 0.1"
+    )
+    _add_shared_arguments(compare, one_method=False)
     _add_shared_arguments(fit)
 
     sweep = commands.add_parser("sweep", help="cluster a table at several values of r")

@@ -10,12 +10,13 @@ from matplotlib.figure import Figure
 
 from pdp_jax.results import FitResult
 
-_FILES = ("labels.csv", "clusters.csv", "clusters.png", "summary.txt", "sweep.csv")
+FIT_FILES = ("labels.csv", "clusters.csv", "clusters.png", "summary.txt", "sweep.csv")
+COMPARISON_FILES = ("comparison.csv", "comparison.png", "comparison.txt")
 
 
-def reserve(folder: Path, source: Path, overwrite: bool) -> None:
+def reserve(folder: Path, names: Sequence[str], source: Path, overwrite: bool) -> None:
     """Fail now, and not after the fit, if the results could not be written to `folder`."""
-    present = [name for name in _FILES if (folder / name).exists()]
+    present = [name for name in names if (folder / name).exists()]
     if any((folder / name).samefile(source) for name in present):
         raise ValueError(f"the results would replace the input, {source}; choose another --out")
     if present and not overwrite:
@@ -26,8 +27,10 @@ def reserve(folder: Path, source: Path, overwrite: bool) -> None:
     tempfile.TemporaryFile(dir=folder).close()
 
 
-def write(folder: Path, contents: Mapping[str, pd.DataFrame | Figure | str]) -> None:
-    """Write every file aside, then move them all into place."""
+def write(
+    folder: Path, names: Sequence[str], contents: Mapping[str, pd.DataFrame | Figure | str]
+) -> None:
+    """Write every file aside, then move them all into place, and remove the rest of `names`."""
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as aside:
         for name, content in contents.items():
             path = Path(aside, name)
@@ -37,7 +40,7 @@ def write(folder: Path, contents: Mapping[str, pd.DataFrame | Figure | str]) -> 
                 content.savefig(path, dpi=110)
             else:
                 content.to_csv(path, index=False)
-        for name in _FILES:
+        for name in names:
             if name in contents:
                 Path(aside, name).replace(folder / name)
             else:  # It would describe an earlier run.

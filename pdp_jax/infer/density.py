@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.infer import sites
@@ -85,17 +86,19 @@ class Density:
         layout = self.layout
         return total(layout.point_axes, len(labels)), total(layout.slot_axes, self.num_slots)
 
-    def table(self, position: Position) -> Array:
+    def table(self, position: Position, slots: ArrayLike | None = None) -> Array:
         """(N, T) log likelihood of each point in each slot, found by putting all points there.
 
         A slot whose draw from a vague prior lies beyond floating point takes no points.
+        With `slots`, only their columns are computed.
         """
 
         def column(slot: Array) -> Array:
             points, slots = self.local(position, jnp.full(self.layout.num_points, slot))
             return jnp.where(jnp.isfinite(slots[slot]), points, -jnp.inf)
 
-        table = lax.map(column, jnp.arange(self.num_slots, dtype=jnp.int32)).T
+        wanted = jnp.arange(self.num_slots) if slots is None else jnp.asarray(slots)
+        table = lax.map(column, wanted.astype(jnp.int32)).T
         return jnp.where(jnp.isnan(table), -jnp.inf, table)
 
     def without(self, terms: Terms, slots: Array) -> Terms:

@@ -30,6 +30,7 @@ class _Setup(NamedTuple):
     chain: Chain
     init: Callable[..., tuple[PDPGibbsState, dict[str, Array]]]
     flags: dict[str, Any]
+    coupled: dict[str, Array]
 
 
 class PDPGibbs(MCMCKernel):
@@ -86,17 +87,24 @@ class PDPGibbs(MCMCKernel):
         return Density(model, found, found.max_clusters or min(self._num_slots, found.num_points))
 
     def _set_up(self, num_warmup: int, args: tuple, kwargs: dict | None) -> _Setup:
-        density, flags = self._density(args, kwargs), {}
+        density, flags, coupled = self._density(args, kwargs), {}, {}
         if not density.layout.collapsed:
             findings = jax.jit(partial(probes.examine, density))()
             on_host(partial(probes.report, density), findings)
-            flags = {"coupled": _any(findings.coupled), "unequal": _any(findings.unequal)}
+            coupled = findings.coupled
+            flags = {"coupled": _any(coupled), "unequal": _any(findings.unequal)}
         kernel, strategy = (
             continuous.retargeted(self.inner_kernel),
             self.inner_kernel._init_strategy,
         )
         chain = Chain(density, kernel, strategy, self._moves, num_warmup)
-        return _Setup((args, kwargs), chain, jax.jit(chain.init), flags)
+        return _Setup((args, kwargs), chain, jax.jit(chain.init), flags, coupled)
+
+    def _examined(self) -> tuple[Density, list[str]]:
+        """After `init` outside `jit`: the model's density, and the sites that do not factorise."""
+        assert self._setup is not None
+        coupled = [name for name, found in self._setup.coupled.items() if found]
+        return self._setup.chain.density, coupled
 
     def init(
         self,

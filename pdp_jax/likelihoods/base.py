@@ -195,7 +195,7 @@ def _add_up(
 def summarize(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -> Stats:
     """Statistics of every slot, given (N,) labels."""
     return _add_up(
-        likelihood, x, lambda *block: likelihood.accumulate(*block, num_slots), labels, num_slots
+        likelihood, x, lambda x, z: likelihood.accumulate(x, z, num_slots), labels, num_slots
     )
 
 

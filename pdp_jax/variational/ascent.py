@@ -30,7 +30,7 @@ class Summary(NamedTuple):
     entropy: Array
 
     @property
-    def sizes(self) -> Array:
+    def sizes(self) -> Any:
         """(T,) expected number of rows in each slot."""
         return self.tally.count.sum(-2)
 

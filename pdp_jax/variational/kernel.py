@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import field
 from typing import NamedTuple
 
 import jax
@@ -14,78 +13,19 @@ from pdp_jax import checks
 from pdp_jax.likelihoods.base import Likelihood
 from pdp_jax.priors.distributions import PartitionDistribution, as_law
 from pdp_jax.priors.laws import Law
-from pdp_jax.pytrees import STATIC, Pytree, select
+from pdp_jax.pytrees import select
 from pdp_jax.variational import ascent, bound
 from pdp_jax.variational import moves as proposals
 from pdp_jax.variational.ascent import Approximation
+from pdp_jax.variational.state import VariationalInfo, VariationalState
 from pdp_jax.variational.tally import Bins
 
 MOVES = ("merge", "birth", "delete")
 _TOLERANCE_PER_ROW = 1e-5
 _MIN_TOLERANCE = 1e-3
 _MIN_STEP_SIZE = 1e-2
+_CELLS_PER_ROUND, _MAX_ROUNDS = 2**16, 4  # Small data can afford to try every move more often.
 _NEW_GROUND = 100  # Plain ascent that gains so many tolerances makes failed moves worth a retry.
-
-
-class VariationalState(Pytree):
-    """One fit.
-
-    Attributes:
-        now: The approximation.
-        step_size: The share of a whole update that the weights take next.
-        turn: The number of moves tried.
-        failures: The number of moves that have failed in a row.
-        settled: Plain ascent has stopped gaining.
-        move_next: The next step tries a move.
-        learned: The names of the parameters of the law that are optimised.
-    """
-
-    now: Approximation
-    step_size: Array
-    turn: Array
-    failures: Array
-    settled: Array
-    move_next: Array
-    learned: tuple[str, ...] = field(metadata=STATIC)
-
-    @property
-    def weights(self) -> Array:
-        """(N, T) probability of each row's being in each slot."""
-        return self.now.weights
-
-    @property
-    def labels(self) -> Array:
-        """(N,) most probable slot of each row."""
-        return self.weights.argmax(-1)
-
-    @property
-    def law(self) -> Law:
-        """The prior on partitions, at its current parameters."""
-        return self.now.optimum.law
-
-    @property
-    def likelihood(self) -> Likelihood:
-        """The cluster likelihood, at its current hyperparameters."""
-        return self.now.optimum.likelihood
-
-
-class VariationalInfo(NamedTuple):
-    """Label-free summaries of the state after a step.
-
-    Attributes:
-        elbo: The bound, plus the log prior of the learned hyperparameters. Under the exchangeable
-            law with r and alpha fixed, the constant log Z_N is left out.
-        num_clusters: Open slots.
-        num_updates: Passes of coordinate ascent that the step took.
-        converged: Neither ascent nor any move gains. Further steps change nothing.
-        overflow: A birth found no empty slot where the prior allows another cluster: call `grow`.
-    """
-
-    elbo: Array
-    num_clusters: Array
-    num_updates: Array
-    converged: Array
-    overflow: Array
 
 
 def check_moves(moves: Sequence[str] | str | None) -> tuple[str, ...]:
@@ -167,25 +107,6 @@ def init(
     return VariationalState(now, jnp.ones((), x.dtype), zero, zero, no, no, tuple(learn))
 
 
-def grow(state: VariationalState, num_slots: int) -> VariationalState:
-    """The same state, or batch of states, with empty slots added to make `num_slots`."""
-
-    def pad(tree: object, axis: int = -1, fill: float = 0) -> Array:
-        def one(leaf: Array) -> Array:
-            widths = [(0, 0)] * leaf.ndim
-            widths[axis] = (0, num_slots - leaf.shape[axis])
-            return jnp.pad(leaf, widths, constant_values=fill)
-
-        return jax.tree.map(one, tree)
-
-    weights, logits, (stats, counts, entropy), optimum = state.now
-    summary = ascent.Summary(pad(stats, state.turn.ndim), pad(counts), pad(entropy))
-    optimum = optimum._replace(slopes=pad(optimum.slopes))
-    return state.replace(
-        now=Approximation(pad(weights), pad(logits, -1, -jnp.inf), summary, optimum)
-    )
-
-
 def tolerance(x: Array) -> float:
     """The least gain in the ELBO that counts, with room for the rounding of its terms."""
     rounding = 2 * float(jnp.finfo(x.dtype).eps) * (x.size + len(x) * math.log(len(x)))
@@ -221,16 +142,18 @@ def step(
         max_updates: The most passes in a step. A move is undone unless it has gained by then.
     """
     moves, old = check_moves(moves), state.now
-    patience = proposals.ATTEMPTS * len(moves)
+    patience = (
+        proposals.ATTEMPTS * len(moves) * min(max(_CELLS_PER_ROUND // x.size, 1), _MAX_ROUNDS)
+    )
     fresh, old_elbo = old.optimum.elbo == -jnp.inf, old.optimum.elbo
     least_gain = tolerance(x)
     moving = state.move_next & (state.failures < patience)
     active = moving | ~state.settled
 
-    kind = state.turn % max(len(moves), 1)
-    attempt = state.turn // max(len(moves), 1) % proposals.ATTEMPTS
+    turn, kind = divmod(state.turn, max(len(moves), 1))
+    bold = moving & (turn % proposals.ATTEMPTS == proposals.BOLD)
     flags = {move: moving & (kind == index) for index, move in enumerate(moves)}
-    proposed, wanted_more = proposals.propose(old, x, flags, attempt, state.turn)
+    proposed, wanted_more = proposals.propose(old, x, flags, turn)
     weights = jnp.where(moving, proposed, _towards_logits(old, state.step_size))
     num_open = (old.summary.sizes > 0).sum()
     changed = (weights.sum(0) > 0).sum() != num_open
@@ -245,7 +168,7 @@ def step(
             x,
             last.weights,
             law_steps,
-            first & (fresh | moving & (attempt == proposals.BOLD)),
+            first & (fresh | bold),
         )
         jumped = first & (moving | fresh)
         gain = jnp.where(jumped, jnp.inf, new.optimum.elbo - before.elbo)

@@ -141,7 +141,7 @@ class Extension(NamedTuple):
         if not len(strays) or num_clusters == num_slots:
             return first
         chosen = strays[np.argsort(self.positions[strays])[:_MAX_STRAYS]]
-        one = np.ones(1, self.data.dtype)
+        one = jnp.ones(1, self.data.dtype)
         law = SequentialLaw(one, one, max_clusters=num_slots - num_clusters, moderate=True)
         born = self.cluster(self.data.read(chosen), law).now.summary
         added = _packed((born.stats, born.sizes), born.sizes > 0, num_clusters, num_slots)
@@ -161,7 +161,7 @@ class Extension(NamedTuple):
         size = min(num_rows, _PASS_CELLS // max(num_slots, self.data.width))
         counts = Tally(*np.zeros((4, len(bins.widths), num_slots), self.data.dtype))
         total: Any = Summary(
-            jax.tree.map(np.zeros_like, now.stats), counts, np.zeros_like(now.shares)
+            jax.tree.map(np.zeros_like, now.stats), counts, jnp.zeros_like(now.shares)
         )
         strays = []
         for start in range(0, num_rows, size):

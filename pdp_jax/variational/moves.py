@@ -75,10 +75,16 @@ def _merges(now: Approximation, attempt: Array) -> _Candidates:
 def _cuts(now: Approximation, x: Array, attempt: Array, turn: Array) -> Array:
     """(N, T) a first guess at the rows that leave each slot.
 
-    By `attempt`: one side of its longest axis, its least likely row, or one side of any axis.
+    By `attempt`: one end of its longest axis, its least likely row, or one end of any axis.
     """
     weights = now.weights
     centers = _product(weights.T, x) / jnp.maximum(now.summary.sizes, 1e-30)[:, None]
+    # No one metric finds every split, so lengths are by turns in units of the clusters' spread.
+    pooled = (turn // ATTEMPTS + (attempt == BOLD)) % 2 == 1
+    squares = _product(jnp.ones(len(x), x.dtype), (x - _product(weights, centers)) ** 2)
+    x, centers = (
+        a * jnp.where(pooled, lax.rsqrt(squares / len(x) + 1e-10), 1) for a in (x, centers)
+    )
 
     def along(axes: Array) -> Array:
         return _product(x, axes.T) - (centers * axes).sum(1)
@@ -96,7 +102,10 @@ def _cuts(now: Approximation, x: Array, attempt: Array, turn: Array) -> Array:
     )
     rows = rows.argmax(0)
     axes = lax.fori_loop(0, _POWER_STEPS * (attempt == 0), lengthen, x[rows] - centers)
-    return jnp.where(attempt == 1, jnp.arange(len(x))[:, None] == rows, along(axes) > 0)
+    # A cut through the centre would halve the middle one of three groups.
+    reach = ((x[rows] - centers) * axes).sum(1)
+    beyond = along(axes) * reach > reach**2 / 2
+    return jnp.where(attempt == 1, jnp.arange(len(x))[:, None] == rows, beyond)
 
 
 def _births(now: Approximation, x: Array, attempt: Array, turn: Array) -> _Candidates:
@@ -154,7 +163,7 @@ def _gains(now: Approximation, candidates: _Candidates, merging: Array) -> Array
 
 
 def _apply(now: Approximation, candidates: _Candidates, merging: Array) -> tuple[Array, Array]:
-    """Take the candidates that gain, or else the best, as far as they do not clash and have room."""
+    """Take the candidates that gain, or else the best, if they do not clash and have room."""
     gains, partner = _gains(now, candidates, merging), candidates.partner
     gains = jnp.where(candidates.allowed & ~jnp.isnan(gains), gains, -jnp.inf)
     order, slots = jnp.argsort(-gains), jnp.arange(len(gains))
@@ -183,9 +192,13 @@ def _delete(now: Approximation, attempt: Array) -> Array:
 
 
 def propose(
-    now: Approximation, x: Array, flags: dict[str, Array], attempt: Array, turn: Array
+    now: Approximation, x: Array, flags: dict[str, Array], turn: Array
 ) -> tuple[Array, Array]:
-    """The weights after the move whose flag is set, and whether a birth ran out of empty slots."""
+    """The weights after the move whose flag is set, and whether a birth ran out of empty slots.
+
+    `turn` is the number of times that the move has been tried.
+    """
+    attempt = turn % ATTEMPTS
     weights = when(flags.get("delete"), lambda _: _delete(now, attempt), now.weights)
     result, no = (weights, jnp.array(False)), jnp.array(False)
     if not flags.keys() & {"merge", "birth"}:

@@ -12,8 +12,9 @@ class Reading:
     """
 
     def __init__(self, num_rows: int, num_slots: int, num_draws: int, seed: int) -> None:
-        self.slots, self.certainty = np.empty(num_rows, np.int32), np.empty(num_rows)
-        self.draws = np.empty((num_draws, num_rows), np.int32)
+        small = np.min_scalar_type(num_slots)
+        self.slots, self.certainty = np.empty(num_rows, small), np.empty(num_rows, np.float32)
+        self.draws = np.empty((num_draws, num_rows), small)
         self.overlap = np.zeros((num_slots, num_slots))
         self._rng = np.random.default_rng(seed)
 

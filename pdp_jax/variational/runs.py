@@ -16,8 +16,8 @@ from pdp_jax.priors.laws import Law
 from pdp_jax.pytrees import select, take
 from pdp_jax.variational import kernel
 from pdp_jax.variational.ascent import Approximation
-from pdp_jax.variational.kernel import VariationalInfo, VariationalState
 from pdp_jax.variational.moves import MIN_SLOTS
+from pdp_jax.variational.state import VariationalInfo, VariationalState, grow
 
 _CALL_SECONDS = 1.0  # Ctrl-C and the progress bar wait for a compiled call to return.
 _CAPACITY = 32
@@ -36,7 +36,7 @@ class Run(NamedTuple):
 def _advance(
     states: VariationalState, x: Array, count: Array, moves: tuple[str, ...], batch_size: int
 ) -> tuple[Array, VariationalState, VariationalInfo]:
-    """Up to `count` steps of every fit. A step that runs out of slots is undone, and is the last."""
+    """Up to `count` steps of every fit. One that runs out of slots is undone, and ends them."""
 
     def body(carry: tuple[Array, VariationalState, VariationalInfo]) -> tuple:
         done, states, infos = carry
@@ -66,7 +66,7 @@ def _init(
     )(laws)
 
 
-_grow = jax.jit(kernel.grow, static_argnums=1)
+_grow = jax.jit(grow, static_argnums=1)
 
 
 def climb(
@@ -102,7 +102,8 @@ def climb(
                 states = _grow(states, num_slots)
             if not np.isfinite(infos.elbo[:done]).all():
                 raise FloatingPointError(
-                    "the ELBO is not finite; check the likelihood's hyperparameters against the data"
+                    "the ELBO is not finite; "
+                    "check the likelihood's hyperparameters against the data"
                 )
             elbos = np.vstack([elbos, infos.elbo[:done]])
             converged = np.vstack([converged, infos.converged[:done]])

@@ -1,0 +1,93 @@
+"""The state of one variational fit, and what one step reports."""
+
+from dataclasses import field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdp_jax.likelihoods.base import Likelihood
+from pdp_jax.priors.laws import Law
+from pdp_jax.pytrees import STATIC, Pytree, Tree
+from pdp_jax.variational.ascent import Approximation, Summary
+
+
+class VariationalState(Pytree):
+    """One fit.
+
+    Attributes:
+        now: The approximation.
+        step_size: The share of a whole update that the weights take next.
+        turn: The number of moves tried.
+        failures: The number of moves that have failed in a row.
+        settled: Plain ascent has stopped gaining.
+        move_next: The next step tries a move.
+        learned: The names of the parameters of the law that are optimised.
+    """
+
+    now: Approximation
+    step_size: Array
+    turn: Array
+    failures: Array
+    settled: Array
+    move_next: Array
+    learned: tuple[str, ...] = field(metadata=STATIC)
+
+    @property
+    def weights(self) -> Array:
+        """(N, T) probability of each row's being in each slot."""
+        return self.now.weights
+
+    @property
+    def labels(self) -> Array:
+        """(N,) most probable slot of each row."""
+        return self.weights.argmax(-1)
+
+    @property
+    def law(self) -> Law:
+        """The prior on partitions, at its current parameters."""
+        return self.now.optimum.law
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The cluster likelihood, at its current hyperparameters."""
+        return self.now.optimum.likelihood
+
+
+class VariationalInfo(NamedTuple):
+    """Label-free summaries of the state after a step.
+
+    Attributes:
+        elbo: The bound, plus the log prior of the learned hyperparameters. Under the exchangeable
+            law with r and alpha fixed, the constant log Z_N is left out.
+        num_clusters: Open slots.
+        num_updates: Passes of coordinate ascent that the step took.
+        converged: Neither ascent nor any move gains. Further steps change nothing.
+        overflow: A birth found no empty slot where the prior allows another cluster: call `grow`.
+    """
+
+    elbo: Array
+    num_clusters: Array
+    num_updates: Array
+    converged: Array
+    overflow: Array
+
+
+def grow(state: VariationalState, num_slots: int) -> VariationalState:
+    """The same state, or batch of states, with empty slots added to make `num_slots`."""
+
+    def pad(tree: Tree, axis: int = -1, fill: float = 0) -> Tree:
+        def one(leaf: Array) -> Array:
+            widths = [(0, 0)] * leaf.ndim
+            widths[axis] = (0, num_slots - leaf.shape[axis])
+            return jnp.pad(leaf, widths, constant_values=fill)
+
+        return jax.tree.map(one, tree)
+
+    weights, logits, (stats, counts, entropy), optimum = state.now
+    summary = Summary(pad(stats, state.turn.ndim), pad(counts), pad(entropy))
+    optimum = optimum._replace(slopes=pad(optimum.slopes))
+    return state.replace(
+        now=Approximation(pad(weights), pad(logits, -1, -jnp.inf), summary, optimum)
+    )
