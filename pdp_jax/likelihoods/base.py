@@ -8,10 +8,12 @@ from typing import Any, NamedTuple, Protocol, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from numpyro.distributions import Distribution
 
-from pdp_jax.pytrees import Pytree, in_blocks
+from pdp_jax import blocks
+from pdp_jax.blocks import Block
+from pdp_jax.pytrees import Pytree
 
 Stats = Any
 """A pytree of sufficient statistics. All zeros stands for an empty cluster."""
@@ -185,11 +187,11 @@ def _add_up(
     if len(x) <= size:
         return of_block(x, z)
 
-    def add(stats: Stats, block: tuple[Array, Array]) -> tuple[Stats, None]:
-        return jax.vmap(likelihood.combine)(stats, of_block(*block)), None
+    def add(stats: Stats, block: Block) -> Stats:
+        return jax.vmap(likelihood.combine)(stats, of_block(block.of(x), block.of(z, fill)))
 
     empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, x[:1], z[:1]))
-    return lax.scan(add, empty, (in_blocks(x, size), in_blocks(z, size, fill)))[0]
+    return blocks.fold(add, empty, len(x), size)
 
 
 def summarize(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -> Stats:
@@ -207,11 +209,11 @@ def summarize_soft(likelihood: Likelihood, x: Array, weights: Array) -> Stats:
 def expected_scores(likelihood: Likelihood, stats: Stats, x: Array) -> Array:
     """(N, T) expected log likelihood of each row in each slot."""
     expectations = jax.vmap(likelihood.expectation)(stats)
-    blocks = lax.map(
-        lambda rows: score(likelihood.expected_log_likelihood, expectations, rows).T,
-        in_blocks(x, block_size(likelihood, x)),
+    return blocks.fill(
+        lambda block: score(likelihood.expected_log_likelihood, expectations, block.of(x)).T,
+        jnp.zeros((len(x), len(jax.tree.leaves(stats)[0])), x.dtype),
+        block_size(likelihood, x),
     )
-    return blocks.reshape(-1, blocks.shape[-1])[: len(x)]
 
 
 def score(log_density: Callable[[Any, Array], Array], clusters: Any, rows: Array) -> Array:

@@ -58,18 +58,12 @@ class Approximation(NamedTuple):
     optimum: Optimum
 
 
-def entropy(weights: Array) -> Array:
-    """(T,) each slot's part in the entropy of the labels."""
-    terms = weights * jnp.log(jnp.where(weights > 0, weights, 1))
-    return -jnp.matmul(jnp.ones(len(weights), weights.dtype), terms, precision="highest")
-
-
 def summarize(
     likelihood: Likelihood, bins: Bins, x: Array, weights: Array, positions: Array | None = None
 ) -> Summary:
     """The summary of rows `x`, which are at `positions` or else are the whole sequence."""
     stats = summarize_soft(likelihood, x, weights)
-    return Summary(stats, tally.count(bins, weights, positions), entropy(weights))
+    return Summary(stats, tally.count(bins, weights, positions), tally.entropy(weights))
 
 
 def _best_law(
@@ -78,21 +72,22 @@ def _best_law(
     """The best law among the start and `num_steps` of the optimiser, its bound and its slopes."""
     priors = {name: HYPERPRIORS[name] for name in learned}
     num_open = (counts.count.sum(0) > 0).sum()
+    moments, transpose = jax.vjp(bound.moments, counts)
 
-    def objective(position: dict[str, Array], counts: Tally) -> tuple[Array, Law]:
+    def objective(position: dict[str, Array], moments: bound.Moments) -> tuple[Array, Law]:
         moved = law.replace(**{name: priors[name].to_value(v) for name, v in position.items()})
-        value = bound.of_tally(moved, bins, counts, num_open)
+        value = bound.log_prior(moved, bins, bound.shares(moved, moments).total(), num_open)
         value += sum(priors[name].log_density(v) for name, v in position.items())
         return value - (moved.log_constant(bins.num_points) if learned else 0), moved
 
     evaluate = jax.value_and_grad(objective, (0, 1), has_aux=True)
     if not learned:
-        (value, _), (_, slopes) = evaluate({}, counts)
-        return law, value, slopes
+        (value, _), (_, slopes) = evaluate({}, moments)
+        return law, value, transpose(slopes)[0]
 
     def improve(_: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         position, state, best = carry
-        (value, moved), (gradient, slopes) = evaluate(position, counts)
+        (value, moved), (gradient, slopes) = evaluate(position, moments)
         # The updates that Optax returns lag one step; its state holds the present ones.
         state = _OPTIMIZER.update(gradient, state)[1]
         position = dict(optax.apply_updates(position, state.prev_updates))
@@ -101,8 +96,9 @@ def _best_law(
         return position, state, select(value > best[1], (moved, value, slopes), best)
 
     start = {name: prior.to_position(getattr(law, name)) for name, prior in priors.items()}
-    worst = law, jnp.full_like(law.alpha, -jnp.inf), counts
-    return lax.fori_loop(0, num_steps + 1, improve, (start, _OPTIMIZER.init(start), worst))[2]
+    first = start, _OPTIMIZER.init(start), (law, jnp.full_like(law.alpha, -jnp.inf), moments)
+    law, value, slopes = lax.fori_loop(0, num_steps + 1, improve, first)[2]
+    return law, value, transpose(slopes)[0]
 
 
 def optimize(

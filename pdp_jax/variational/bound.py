@@ -26,12 +26,30 @@ R_RANGE = (0.0, 2.0)
 _NEGLIGIBLE = 1e-6
 
 
+class Moments(NamedTuple):
+    """Each slot's size over time. Slots lie along the last axis.
+
+    Attributes:
+        size: Its mean final size, given that it opens.
+        opened: (B + 1,) the chance that it is open before each bin, and at the end.
+        mean: (B,) m1 in each bin.
+        lower: (B,) log(m1 / m0).
+        upper: (B,) log(m2 / m1).
+    """
+
+    size: Array
+    opened: Array
+    mean: Array
+    lower: Array
+    upper: Array
+
+
 class Shares(NamedTuple):
     """The parts of the bound that add over slots, which lie along the last axis.
 
     Attributes:
         joining: The log weights with which the slot's later rows joined it.
-        opened: (B + 1,) the chance that it is open before each bin, and at the end.
+        opened: As in `Moments`.
         weight: (B,) its mean weight in each bin.
     """
 
@@ -41,7 +59,8 @@ class Shares(NamedTuple):
 
     def total(self) -> "Shares":
         """The sum over slots."""
-        return jax.tree.map(lambda leaf: leaf.sum(-1), self)
+        ones = jnp.ones_like(self.joining)
+        return jax.tree.map(lambda leaf: jnp.matmul(leaf, ones, precision="highest"), self)
 
 
 def check_r(r: Any) -> None:
@@ -61,22 +80,30 @@ def _ratio(upper: Array, lower: Array) -> Array:
     return jnp.where(sizable, upper / jnp.where(sizable, lower, 1), 1)
 
 
-def shares(law: Any, tally: Tally) -> Shares:
-    """Each slot's part in the bound."""
-    sums = jnp.stack([tally.count, tally.variance, tally.log_none])
-    count, variance, log_none = jnp.cumsum(jnp.pad(sums, ((0, 0), (1, 0), (0, 0))), 1)
+def moments(tally: Tally) -> Moments:
+    """The part of the bound that is the same for every law."""
+    count, variance, log_none = (
+        jnp.cumsum(jnp.pad(sums, ((1, 0), (0, 0))), 0)
+        for sums in (tally.count, tally.variance, tally.log_none)
+    )
     # The derivative of expm1 is computed from its value, which rounds to -1.
     opened = jnp.where(log_none > -1, -jnp.expm1(log_none), 1 - jnp.exp(log_none))
-    size, before = _ratio(count[-1], opened[-1]), count[:-1]
-    m1 = before + tally.later
-    if isinstance(law, PitmanYorLaw):
-        joining = log_rising(1 - law.discount, jnp.maximum(size - 1, 0))
-        return Shares(opened[-1] * joining, opened, m1)
+    before = count[:-1]
     m0 = opened[:-1] + (1 - opened[:-1]) * jnp.minimum(tally.later, 1)
+    m1 = before + tally.later
     m2 = variance[:-1] + jnp.minimum(tally.variance, tally.later)
     m2 += before**2 + tally.later * (2 * before + tally.count)
-    ratio = _ratio(jnp.where(law.r < 1, m1, m2), jnp.where(law.r < 1, m0, m1))
-    weight = m1 * jnp.exp((law.r - 1) * jnp.log(ratio))
+    lower, upper = jnp.log(_ratio(m1, m0)), jnp.log(_ratio(m2, m1))
+    return Moments(_ratio(count[-1], opened[-1]), opened, m1, lower, upper)
+
+
+def shares(law: Any, moments: Moments) -> Shares:
+    """Each slot's part in the bound."""
+    size, opened, mean, lower, upper = moments
+    if isinstance(law, PitmanYorLaw):
+        joining = log_rising(1 - law.discount, jnp.maximum(size - 1, 0))
+        return Shares(opened[-1] * joining, opened, mean)
+    weight = mean * jnp.exp((law.r - 1) * jnp.where(law.r < 1, lower, upper))
     return Shares(law.r * opened[-1] * gammaln(size), opened, weight)
 
 
@@ -103,4 +130,4 @@ def log_prior(law: Any, bins: Bins, total: Shares, num_slots: Array | int) -> Ar
 
 def of_tally(law: Law, bins: Bins, tally: Tally, num_slots: Array | int) -> Array:
     """`log_prior` straight from a tally."""
-    return log_prior(law, bins, shares(law, tally).total(), num_slots)
+    return log_prior(law, bins, shares(law, moments(tally)).total(), num_slots)

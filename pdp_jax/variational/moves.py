@@ -15,7 +15,7 @@ from pdp_jax.branching import when
 from pdp_jax.likelihoods.base import Stats, expected_scores, summarize_soft
 from pdp_jax.pytrees import take
 from pdp_jax.variational import bound, tally
-from pdp_jax.variational.ascent import Approximation, entropy
+from pdp_jax.variational.ascent import Approximation
 from pdp_jax.variational.tally import Bins
 
 ATTEMPTS = 3
@@ -143,8 +143,9 @@ def _gains(now: Approximation, candidates: _Candidates, merging: Array) -> Array
     (law, likelihood, *_), (stats, counts, entropies) = now.optimum, now.summary
     bins, num_slots = Bins(len(now.weights)), len(entropies)
     own = jax.vmap(likelihood.log_marginal)(_side_by_side(stats, candidates.stats))
-    own += jnp.append(entropies, entropy(candidates.weights))
-    shares = bound.shares(law, _side_by_side(counts, tally.count(bins, candidates.weights), axis=1))
+    own += jnp.append(entropies, tally.entropy(candidates.weights))
+    counts = _side_by_side(counts, tally.count(bins, candidates.weights), axis=1)
+    shares = bound.shares(law, bound.moments(counts))
 
     def change(leaf: Array) -> Array:
         old, first, second = jnp.split(leaf, 3, -1)

@@ -4,6 +4,7 @@ The first rows get a *bin* each. After those, a bin's width doubles whenever the
 the number of bins grows as the square root of N.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from pdp_jax import blocks
+from pdp_jax.blocks import Block
+from pdp_jax.pytrees import Tree, take
+
 _MIN_BITS = 6
+_BLOCK_CELLS = 2**16
 
 
 class Bins(NamedTuple):
@@ -64,12 +70,31 @@ def _terms(weights: Array, later: Array) -> Tally:
     return Tally(weights, weights * later[:, None], weights * (1 - weights), log_none)
 
 
+def _fold(add: Callable[[Tree, Block], Tree], total: Tree, weights: Array) -> Tree:
+    return blocks.fold(add, total, len(weights), max(64, _BLOCK_CELLS // weights.shape[1]))
+
+
 def count(bins: Bins, weights: Array, positions: Array | None = None) -> Tally:
     """The tally of (C, T) weights of the rows at `positions`; by default, of the whole sequence."""
-    every = jnp.arange(bins.num_points, dtype=jnp.int32)
-    index, later = bins.locate(every if positions is None else positions)
-    size = len(bins.widths)
-    return Tally(*(jax.ops.segment_sum(term, index, size) for term in _terms(weights, later)))
+
+    def add(total: Tally, block: Block) -> Tally:
+        index, later = bins.locate(block.positions if positions is None else block.of(positions))
+        terms = _terms(block.of(weights, 0), later)
+        return jax.tree.map(lambda sums, term: sums.at[index].add(term), total, terms)
+
+    empty = jnp.zeros((len(bins.widths), weights.shape[1]), weights.dtype)
+    return _fold(add, Tally(empty, empty, empty, empty), weights)
+
+
+def entropy(weights: Array) -> Array:
+    """(T,) each slot's part in the entropy of the labels."""
+
+    def add(total: Array, block: Block) -> Array:
+        part = block.of(weights, 0)
+        terms = part * jnp.log(jnp.where(part > 0, part, 1))
+        return total - jnp.matmul(jnp.ones(block.size, part.dtype), terms, precision="highest")
+
+    return _fold(add, jnp.zeros_like(weights[0]), weights)
 
 
 def of_copies(bins: Bins, weights: Array) -> Tally:
@@ -81,4 +106,5 @@ def of_copies(bins: Bins, weights: Array) -> Tally:
 
 def spread(bins: Bins, slopes: Tally, weights: Array) -> Array:
     """Turn a function's derivatives in the tally into its (C, T) derivatives in the weights."""
-    return jax.vjp(lambda weights: count(bins, weights), weights)[1](slopes)[0]
+    index, later = bins.locate(jnp.arange(len(weights), dtype=jnp.int32))
+    return jax.vjp(lambda weights: _terms(weights, later), weights)[1](take(slopes, index))[0]
