@@ -193,11 +193,11 @@ def test_refusals():
             return self
 
     prior = PoweredDirichletProcess(1.0, 1.0, 5, max_clusters=2)
-    with pytest.raises(ValueError, match="Learning defines resample, .* maximize"):
+    with pytest.raises(ValueError, match=r"Learning defines resample, .* maximize"):
         variational.init(X, prior, Learning())
     with pytest.raises(ValueError, match="no more slots than max_clusters"):
         variational.elbo(X, prior, LIKELIHOOD, np.eye(5))
-    with pytest.raises(ValueError, match="r from 0 to 2; got r=-0.1"):
+    with pytest.raises(ValueError, match=r"r from 0 to 2; got r=-0\.1"):
         variational.init(X, PoweredDirichletProcess(1.0, -0.1, 5), LIKELIHOOD)
     traced = jax.jit(
         lambda r: variational.elbo(X, PoweredDirichletProcess(1.0, r, 5), LIKELIHOOD, np.eye(5))

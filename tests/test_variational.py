@@ -261,10 +261,11 @@ def test_other_laws(law):
 def test_slots_grow_in_a_sweep_and_a_cap_is_reported():
     rows, truth = datasets.grid(side=6)
     x, likelihood, _ = Gaussian().prepare(rows)
+    start = np.where(truth < 24, truth // 2, truth - 12)
 
     def climb(*powers):
         laws = PoweredDirichletProcess(1.0, jnp.array(powers), len(x)).law
-        return runs.climb(x, laws, (), likelihood, [truth // 2], kernel.MOVES, 500, int)
+        return runs.climb(x, laws, (), likelihood, [start], kernel.MOVES, 500, int)
 
     grown, alone = climb(0.5, 1.0)[1], climb(1.0)[0]
     assert grown.now.weights.shape[1] == 64 and (np.diff(grown.elbo_trace) >= 0).all()
