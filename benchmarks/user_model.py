@@ -1,15 +1,10 @@
 """A user's Gaussian mixture on the diamond, under PDPGibbs and as stick-breaking under NUTS.
 
-python benchmarks/user_model.py [SEEDS]
-
 Both models have the same Dirichlet process, truncation and priors, and start from their defaults.
 Each run is one chain of 500 + 500 steps in a fresh process, so its time includes compilation.
 """
 
-import multiprocessing
-import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +12,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+from harness import fresh
 from numpyro.infer import MCMC, NUTS
 from sklearn.metrics import adjusted_rand_score
 
@@ -62,15 +58,10 @@ def measure(name, seed):
 
 def main(seeds=3):
     runs = {}
-    for seed in range(int(seeds)):
+    for seed in range(seeds):
         for name in ("PDPGibbs", "stick-breaking"):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                runs[name, seed] = pool.submit(measure, name, seed).result()
+            runs[name, seed] = fresh(measure, name, seed)
     table = pd.DataFrame.from_dict(runs, orient="index").sort_index()
     print(table.round(2).to_string())
     seconds = table.seconds.groupby(level=0).median()
     print(f"stick-breaking / PDPGibbs: {seconds['stick-breaking'] / seconds['PDPGibbs']:.1f}")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

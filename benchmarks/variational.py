@@ -1,20 +1,12 @@
-"""The variational fit beside scikit-learn's: python benchmarks/variational.py [PART ...]
+"""The variational fit beside scikit-learn's, and by minibatches from a mapped file."""
 
-"speed" times both on 20 blobs of 100,000 x 10. "scale" fits 10,000,000 x 10 rows from a mapped
-file. Every measurement has a fresh process, so that compilation and peak memory are its own.
-"""
-
-import multiprocessing
-import resource
-import sys
 import tempfile
-import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jax
 import numpy as np
+from harness import fresh, peak_bytes, timed
 from sklearn.cluster import kmeans_plusplus
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 from sklearn.mixture import BayesianGaussianMixture
@@ -23,17 +15,6 @@ import pdp_jax
 
 ROWS, SLOTS, ITERATIONS, SEEDS = 100_000, 40, 10, 3
 LARGE_ROWS = 10_000_000
-
-
-def fresh(function, *args):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
-
-
-def timed(function):
-    began = time.perf_counter()
-    result = function()
-    return time.perf_counter() - began, result
 
 
 def our_iteration(seed):
@@ -97,9 +78,7 @@ def write_large(folder):
 def fit_large(folder):
     rows = np.load(folder / "rows.npy", mmap_mode="r")
     result = pdp_jax.fit(rows, method="variational", progress=False)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    peak = peak_bytes()
     ari = adjusted_rand_score(np.load(folder / "truth.npy"), result.labels)
     # The fit reads the whole file, so all of it counts as resident.
     return (
@@ -113,8 +92,3 @@ def scale():
     with tempfile.TemporaryDirectory() as folder:
         fresh(write_large, Path(folder))
         print(fresh(fit_large, Path(folder)))
-
-
-if __name__ == "__main__":
-    for part in sys.argv[1:] or ("speed", "scale"):
-        {"speed": speed, "scale": scale}[part]()

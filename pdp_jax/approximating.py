@@ -221,8 +221,7 @@ def _climb(
     first = [] if init is None else [init]
     if init is None or "birth" in moves:
         first.append(starts.pieces(x, laws.max_clusters, np.random.default_rng(seed)))
-    rows = jax.device_put(x)
-    cheap = len(x) * stats_size(likelihood, rows) <= _MAX_CELLS_FOR_TWO_STARTS
+    cheap = len(x) * stats_size(likelihood, x) <= _MAX_CELLS_FOR_TWO_STARTS
     if cheap and "birth" in moves and first[-1].any():
         first.append(np.zeros(len(x), np.int32))
-    return runs.climb(rows, laws, learned, likelihood, first, moves, max_steps, report)
+    return runs.climb(x, laws, learned, likelihood, first, moves, max_steps, report)

@@ -1,4 +1,4 @@
-"""Run many chains as one vmapped program: warm-up, growth of the slots, and collection of draws."""
+"""Run many chains as vmapped programs: warm-up, growth of the slots, and collection of draws."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import gibbs, memory
+from pdp_jax import gibbs
 from pdp_jax.gibbs import GibbsInfo, GibbsState
 from pdp_jax.gibbs.kernel import WARMUP_ADAPT
 from pdp_jax.likelihoods.base import Likelihood, block_size, stats_size
+from pdp_jax.padding import pad_labels, pad_rows, padded_size
 from pdp_jax.priors.laws import Law
 from pdp_jax.pytrees import take
+from pdp_jax.spread import Spread, in_batches
 
 _CALL_SECONDS = 0.4  # Ctrl-C and the progress bar wait for a compiled call to return.
 _MIN_SLOTS = 16
@@ -40,36 +42,40 @@ def _iterate(
     return state, Record(state.labels, state.law, state.likelihood, info)
 
 
-@partial(jax.jit, static_argnames=("moves", "batch_size", "capacity"))
+class _Leg(NamedTuple):
+    """Each chain's key data and state, and the iterations that it is to take."""
+
+    seeds: Any
+    states: GibbsState
+    first: Any
+    length: Any
+    adapt: Any
+
+
 def _advance(
-    keys: Array,
-    states: GibbsState,
-    x: Array,
-    first: Array,
-    count: Array,
-    adapt: Array,
-    moves: Sequence[str] | None,
-    batch_size: int,
-    capacity: int,
-) -> tuple[Array, GibbsState, Record, Array]:
-    """Up to `count` <= `capacity` iterations of every chain, stopping early if slots run out."""
+    leg: _Leg, x: Array, moves: Sequence[str] | None, batch_size: int, capacity: int
+) -> tuple[Array, GibbsState, Record]:
+    """Up to `capacity` iterations of a group of chains, stopping early if slots run out."""
+    keys = jax.random.wrap_key_data(leg.seeds, impl="threefry2x32")
+    first, length, adapt = take(leg[2:], 0)
 
     def body(
         carry: tuple[Array, GibbsState, Record, Array],
     ) -> tuple[Array, GibbsState, Record, Array]:
         done, states, records, _ = carry
-        states, record = lax.map(
+        states, record = in_batches(
             lambda chain: _iterate(*chain, x, first + done, adapt, moves),
             (keys, states),
-            batch_size=batch_size,
+            batch_size,
         )
-        records = jax.tree.map(lambda kept, new: kept.at[done].set(new), records, record)
+        records = jax.tree.map(lambda kept, new: kept.at[:, done].set(new), records, record)
         return done + 1, states, records, record.info.overflow.any()
 
-    shapes = _iterate.eval_shape(keys[0], take(states, 0), x, first, adapt, moves)[1]
-    records = jax.tree.map(lambda s: jnp.zeros((capacity, len(keys), *s.shape), s.dtype), shapes)
-    start = (jnp.zeros_like(count), states, records, jnp.array(False))
-    return lax.while_loop(lambda carry: (carry[0] < count) & ~carry[3], body, start)
+    shapes = _iterate.eval_shape(keys[0], take(leg.states, 0), x, first, adapt, moves)[1]
+    records = jax.tree.map(lambda s: jnp.zeros((len(keys), capacity, *s.shape), s.dtype), shapes)
+    start = (jnp.zeros_like(length), leg.states, records, jnp.array(False))
+    done, states, records, _ = lax.while_loop(lambda now: (now[0] < length) & ~now[3], body, start)
+    return jnp.full(len(keys), done), states, records
 
 
 @partial(jax.jit, static_argnames=("num_slots", "learned"))
@@ -95,7 +101,7 @@ class Chains:
     """Chains on the same rows, each with its own key and its own parameters for the prior.
 
     Args:
-        keys: (C,) random keys.
+        seeds: (C, 2) the data of a random key for each.
         laws: The prior, with parameters of shape (C,).
         learned: The parameters of the prior that are sampled.
         likelihood: The likelihood for `x`.
@@ -106,18 +112,20 @@ class Chains:
 
     def __init__(
         self,
-        keys: Array,
+        seeds: np.ndarray,
         laws: Law,
         learned: tuple[str, ...],
         likelihood: Likelihood,
-        x: Array,
+        x: np.ndarray,
         moves: tuple[str, ...] | None,
         report: Callable[[int], object],
     ) -> None:
-        self.keys, self.laws, self.learned = keys, laws, learned
-        self.likelihood, self.x, self.moves, self.report = likelihood, x, moves, report
+        self.seeds, self.laws, self.learned = seeds, laws, learned
+        self.likelihood, self.moves, self.report = likelihood, moves, report
+        self.num_rows = len(x)
+        self.x = jax.device_put(pad_rows(x, padded_size(len(x), laws, learned)))
         self.num_slots = 0
-        self._iteration = 0
+        self._iteration, self._per_call, self._spread = 0, 1, Spread(len(seeds), self.x)
 
     def warm_up(self, starts: Sequence[np.ndarray], num_warmup: int, group: int) -> GibbsState:
         """Find the posterior's main mode and tune the moves.
@@ -130,7 +138,7 @@ class Chains:
         trial, last = num_warmup // (2 * len(starts)), num_warmup // 4
         if len(starts) == 1 or trial < _MIN_TRIAL:
             return self._tune(self._start(starts[0]), num_warmup)[0]
-        chain = np.arange(len(self.keys))
+        chain = np.arange(len(self.seeds))
         ends, traces = zip(*(self._tune(self._start(z), trial) for z in starts), strict=True)
         best = np.mean(traces, 1).argmax(0), chain
         states = jax.tree.map(lambda *leaves: np.stack(leaves)[best], *map(self._grown, ends))
@@ -139,32 +147,33 @@ class Chains:
         level, noise = trace.mean(0), trace.std(0)
         leader = np.repeat(level.reshape(-1, group).argmax(1) + chain[::group], group)
         behind = level[leader] - level > _STUCK_SDS * (1 + np.maximum(noise, noise[leader]))
-        return self._tune(take(jax.device_get(states), np.where(behind, leader, chain)), last)[0]
+        return self._tune(take(states, np.where(behind, leader, chain)), last)[0]
 
     def sample(self, states: GibbsState, num_samples: int, thin: int) -> Record:
         """Records with leading axes (chains, samples), but only every `thin`-th set of labels."""
-        labels = np.empty((len(self.keys), -(-num_samples // thin), len(self.x)), np.int32)
+        labels = np.empty((len(self.seeds), -(-num_samples // thin), self.num_rows), np.int32)
         parts, done = [], 0
         for _, record in self._run(states, num_samples, 0.0):
             kept, first = record.labels[-done % thin :: thin], -(-done // thin)
-            labels[:, first : first + len(kept)] = kept.swapaxes(0, 1)
+            labels[:, first : first + len(kept)] = kept.swapaxes(0, 1)[..., : self.num_rows]
             done += len(record.labels)
             parts.append(jax.tree.map(np.copy, record._replace(labels=None)))
         joined = jax.tree.map(lambda *leaves: np.concatenate(leaves).swapaxes(0, 1), *parts)
         return joined._replace(labels=labels)
 
     def _start(self, labels: np.ndarray) -> GibbsState:
-        labels = labels.astype(np.int32)
-        return _init(self.x, self.laws, self.likelihood, labels, self.num_slots, self.learned)
+        labels = pad_labels(labels, len(self.x))
+        states = _init(self.x, self.laws, self.likelihood, labels, self.num_slots, self.learned)
+        return jax.device_get(states)
 
     def _grown(self, states: GibbsState) -> GibbsState:
         roomy = states.assignment.num_slots == self.num_slots
-        return states if roomy else _grow(states, self.num_slots)
+        return states if roomy else jax.device_get(_grow(states, self.num_slots))
 
     def _tune(self, states: GibbsState, count: int) -> tuple[GibbsState, np.ndarray]:
         """The states after `count` adaptive iterations, and the log joints of the last third."""
-        log_joints = [np.zeros((0, len(self.keys)))]
-        for reached, record in self._run(jax.device_put(states), count, WARMUP_ADAPT):
+        log_joints = [np.zeros((0, len(self.seeds)))]
+        for reached, record in self._run(states, count, WARMUP_ADAPT):
             states = reached
             log_joints.append(np.array(record.info.log_joint))
         return states, np.concatenate(log_joints)[2 * count // 3 :]
@@ -173,31 +182,31 @@ class Chains:
         self, states: GibbsState, count: int, adapt: float
     ) -> Iterator[tuple[GibbsState, Record]]:
         """Iterate in short calls. How they are cut changes nothing in the draws."""
-        capacity = int(np.clip(2**21 // (len(self.keys) * len(self.x)), 1, 128))
-        stop, per_call = self._iteration + count, 1
+        num_chains, stop = len(self.seeds), self._iteration + count
+        capacity = int(np.clip(2**21 // (num_chains * len(self.x)), 1, 128))
         while self._iteration < stop:
-            began = time.perf_counter()
-            done, states, records, overflow = _advance(
-                self.keys,
-                states,
-                self.x,
-                np.int32(self._iteration),
-                np.int32(min(per_call, stop - self._iteration)),
-                np.asarray(adapt, self.x.dtype),
-                self.moves,
-                self._batch_size,
-                capacity,
-            )
-            done = int(done)
-            per_call = int(
-                np.clip(done * _CALL_SECONDS / (time.perf_counter() - began), 1, capacity)
-            )
+            began, wanted = time.perf_counter(), min(self._per_call, stop - self._iteration)
+            done, reached, records = self._leg(states, wanted, adapt, capacity)
+            if (
+                done.min() < done.max()
+            ):  # Slots grow for all chains at once, however they are grouped.
+                done, reached, records = self._leg(states, done.min(), adapt, capacity)
+            done, states = int(done[0]), reached
+            pace = done * _CALL_SECONDS / (time.perf_counter() - began)
+            self._per_call = self._spread.agree(int(np.clip(pace, 1, capacity)))
             self._iteration += done
-            if overflow:
+            if records.info.overflow[:, done - 1].any():
                 self._reserve(self.num_slots)
                 states = self._grown(states)
             self.report(done)
-            yield states, take(jax.device_get(records), np.s_[:done])
+            records = take(records, np.s_[:, :done])
+            yield states, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records)
+
+    def _leg(self, states: GibbsState, length: int, adapt: float, capacity: int) -> Any:
+        settings = np.int32(self._iteration), np.int32(length), np.asarray(adapt, self.x.dtype)
+        leg = _Leg(self.seeds, states, *(np.full(len(self.seeds), value) for value in settings))
+        options = {"moves": self.moves, "batch_size": self._batch_size, "capacity": capacity}
+        return self._spread(_advance, leg, **options)
 
     def _reserve(self, num_clusters: int) -> None:
         """Choose the slots, and how many chains then fit in memory at once.
@@ -212,4 +221,4 @@ class Chains:
         )
         block = min(num_points, block_size(self.likelihood, self.x))
         cells = num_points * (2 * self.num_slots + 60) + 16 * size * (self.num_slots + block // 4)
-        self._batch_size = memory.batch_size(len(self.keys), cells, self.x)
+        self._batch_size = self._spread.batch_size(cells)

@@ -84,8 +84,8 @@ def _run_length(options: Options, num_rows: int, size: int) -> tuple[int, int, i
     shrink = min(1, _FULL_RUN_ROWS / num_rows, _FULL_RUN_SIZE / size) ** 0.5
 
     chains = options.count("num_chains", 4 if num_rows <= 4 * _SMALL_ROWS else 2)
-    warmup = options.count("num_warmup", max(80, 400 * shrink), 0)
-    samples = options.count("num_samples", max(60, 400 * shrink))
+    warmup = options.count("num_warmup", max(48, 400 * shrink), 0)
+    samples = options.count("num_samples", max(40, 400 * shrink))
     stored = max(_MAX_STORED_LABELS // (chains * num_rows), 16)
     thin = options.count("thin", 1 if num_rows <= _SMALL_ROWS else -(-samples // stored))
     return chains, warmup, samples, thin
@@ -104,22 +104,22 @@ def run(X: Any, powers: np.ndarray | None, options: Options) -> tuple[Problem, l
     # Every r gets the same keys, so that a sweep repeats the fits that it stands for.
     seeds = rng.integers(2**32, size=(num_chains, 2), dtype=np.uint32)
     seeds = np.tile(seeds, (problem.num_fits, 1))
-    keys = jax.random.wrap_key_data(jax.device_put(seeds), impl="threefry2x32")
     if problem.init is None:
         first = [starts.pieces(shuffled, laws.max_clusters, rng), np.zeros(len(order), np.int32)]
     else:
         first = [problem.init[order]]
 
     with options.bar(num_warmup + num_samples, "warm-up") as bar:
-        x = jax.device_put(shuffled)
-        chains = Chains(keys, laws, problem.learned, problem.likelihood, x, moves, bar.update)
+        chains = Chains(
+            seeds, laws, problem.learned, problem.likelihood, shuffled, moves, bar.update
+        )
         states = chains.warm_up(first, num_warmup, num_chains)
         bar.set_description("sampling")
         record = chains.sample(states, num_samples, thin)
 
     fits = [
         Samples(data, take(record, np.s_[start : start + num_chains]), order, thin, num_warmup)
-        for start in range(0, len(keys), num_chains)
+        for start in range(0, len(seeds), num_chains)
     ]
     for i, found in enumerate(fits):
         problem.check_limit(i, found.num_clusters_trace)

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 # Up to this size, a product written out entry by entry fuses into one vectorised loop, which on a
 # CPU is several times faster than a matrix multiplication.
 _UNROLLED_PRODUCT = 6
+_UNROLLED_SUM = 24  # Likewise for a sum of squares, against a reduction.
 
 
 def running_sum(values: Array) -> Array:
@@ -111,7 +112,10 @@ def squared_distance(root: Array, x: Array, center: Array, shift: Array | None =
         white, origin = (
             jnp.einsum("...ij,...j->...i", root, v, precision="highest") for v in (x, center)
         )
-        return ((white - (origin + shift)) ** 2).sum(-1)
+        if size > _UNROLLED_SUM:
+            return ((white - (origin + shift)) ** 2).sum(-1)
+        origin += shift
+        return jnp.asarray(sum((white[..., i] - origin[..., i]) ** 2 for i in range(size)))
     delta = [x[..., j] - center[..., j] for j in range(size)]
     return jnp.asarray(
         sum(

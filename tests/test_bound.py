@@ -75,7 +75,7 @@ def test_elbo_is_a_bound_that_is_exact_at_hard_labels(law):
     @jax.jit
     @partial(jax.vmap, in_axes=(None, 0))
     def prior_bound(r, weights):
-        law, bins = make(r, 5).law, tally.Bins(5)
+        law, bins = make(r, 5).law, tally.Bins(5, 5)
         return bound.of_tally(law, bins, tally.count(bins, weights), 3) - law.log_constant(5)
 
     for r in POWERS:
@@ -115,7 +115,7 @@ def test_ascent_stays_below_the_evidence_and_never_falls():
 
 @pytest.mark.parametrize("num_points", [129, 700, 70_001])
 def test_bins(num_points):
-    bins = tally.Bins(num_points)
+    bins = tally.Bins(num_points, num_points)
     index, later = map(np.asarray, bins.locate(jnp.arange(num_points, dtype=jnp.int32)))
     assert np.bincount(index).tolist() == bins.widths.tolist() and (np.diff(index) >= 0).all()
     np.testing.assert_allclose(np.bincount(index, later), (bins.widths - 1) / 2, atol=1e-4)
@@ -123,7 +123,7 @@ def test_bins(num_points):
 
 def test_wide_bins_keep_the_bound_and_lose_little():
     rng, size = np.random.default_rng(1), 3000
-    bins, weights = tally.Bins(size), rng.dirichlet([0.3, 0.1, 0.02, 0.02], size)
+    bins, weights = tally.Bins(size, size), rng.dirichlet([0.3, 0.1, 0.02, 0.02], size)
     weights[:1500, 3] = 0  # A cluster that opens inside a wide bin.
     weights /= weights.sum(1, keepdims=True)
     draws = (rng.random((300, size, 1)) > weights.cumsum(1)[:, :-1]).sum(-1)

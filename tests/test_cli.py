@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -173,3 +174,15 @@ def test_interrupt_leaves_no_files(source, tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
     assert not list((tmp_path / "out").iterdir())
+
+
+@pytest.mark.slow
+def test_a_repeated_command_compiles_nothing(source, tmp_path):
+    command = [sys.executable, "-c", "from pdp_jax.cli.main import run; run()", "fit", str(source)]
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    kept, labels = [], []
+    for out in (tmp_path / "first", tmp_path / "second"):
+        subprocess.run([*command, "--out", str(out), *QUICK], env=environment, check=True)
+        kept.append(sorted(path.name for path in (tmp_path / "pdp-jax").iterdir()))
+        labels.append((out / "labels.csv").read_text())
+    assert kept[0] and kept[0] == kept[1] and labels[0] == labels[1]

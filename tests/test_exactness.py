@@ -12,6 +12,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import pdp_jax
+from pdp_jax import chains
 from pdp_jax.summary import variation_of_information
 
 POWERS = [-0.5, 0.0, 0.5, 1.0, 1.5]
@@ -174,3 +175,20 @@ def test_learned_parameters_match_quadrature(law):
         (np.log(result.posterior["alpha"]), joint.sum((0, 2)) @ log_alphas),
     ):
         assert abs(trace.mean() - exact) < 5 * trace.mean(1).std(ddof=1) / np.sqrt(len(trace))
+
+
+@pytest.mark.parametrize(
+    "moves",
+    [pytest.param(("collapsed",), marks=pytest.mark.slow), None],
+    ids=["collapsed", "default"],
+)
+def test_padded_rows(moves, monkeypatch):
+    monkeypatch.setattr(chains, "padded_size", lambda *_: 8)
+    results = pdp_jax.sweep(POINTS, [0.0, 1.5], 0.8, moves=moves, **RUN | {"num_samples": 4000})
+    for r, result in zip(results.r, results, strict=True):
+        assert_matches(result.draws, _exact("sequential", 0.8, r))
+        joints = dict(zip(EVERY, LOG_LIKELIHOODS, strict=True))
+        exact = [
+            joints[z] + oracles.sequential(z, 0.8, r) for z in map(tuple, result.draws[0, :50])
+        ]
+        np.testing.assert_allclose(result.posterior["log_joint"][0, :50], exact, atol=1e-3)

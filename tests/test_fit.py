@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import pdp_jax
-from pdp_jax import Gaussian, chains, fit, sweep
+from pdp_jax import Gaussian, chains, fit, spread, sweep
 
 CENTERS = np.array([[0, 0], [8, 0], [0, 8]])
 TRUTH = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], 100))
@@ -133,7 +133,7 @@ def test_new_data_and_seeds_compile_nothing(base, caplog):
     fit(BASE, 0.5, 1.0, **SHORT)
     with jax.log_compiles():
         for seed in range(1, 6):
-            rows, _ = pdp_jax.datasets.blobs(300, seed, num_columns=2, num_clusters=seed)
+            rows, _ = pdp_jax.datasets.blobs(280 + 7 * seed, seed, num_columns=2, num_clusters=seed)
             fit(rows, seed / 4, seed / 2, seed=seed, **SHORT)
     assert not [record for record in caplog.records if "Compiling" in record.message]
 
@@ -160,7 +160,7 @@ def test_sweep_table_and_extreme_powers():
 @pytest.mark.slow
 def test_sweep_in_batches_equals_single_fits(monkeypatch):
     single = fit(BASE, 0.5, 1.0, **SHORT)
-    monkeypatch.setattr(chains, "MEMORY_BUDGET", 600_000)
+    monkeypatch.setattr(spread, "MEMORY_BUDGET", 600_000)
     results = sweep(BASE, [1.2, 0.5], 1.0, **SHORT)
     # Batches round differently, so an occasional chain parts ways.
     assert (results[1].draws == single.draws).all((1, 2)).sum() >= 2

@@ -301,3 +301,11 @@ def test_float64():
             result = fit(BASE, **options)
             assert_right(result)
             assert result.posterior["log_joint"].dtype == jnp.float64
+
+
+@pytest.mark.slow
+def test_padding_changes_nothing(soft, monkeypatch):
+    monkeypatch.setattr(runs, "padded_size", lambda num_rows, *_: num_rows)
+    bare = fit(OVERLAPPING)
+    assert bare.elbo == pytest.approx(soft.elbo, abs=0.01)
+    np.testing.assert_allclose(bare.certainty, soft.certainty, atol=0.01)

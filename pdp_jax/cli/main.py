@@ -1,6 +1,8 @@
 """Arguments and exit codes. Nothing heavy is imported until a command runs."""
 
 import argparse
+import contextlib
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -84,6 +86,16 @@ def _parser() -> argparse.ArgumentParser:
     example = commands.add_parser("example", help="print a synthetic table with columns x,y,label")
     example.add_argument("name", choices=["density", "diamond", "grid"])
     return parser
+
+
+def run() -> int:
+    """The installed command. It keeps compiled programs, unless JAX has been told otherwise."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pdp-jax")
+    with contextlib.suppress(OSError):  # A read-only home costs only time.
+        cache.mkdir(parents=True, exist_ok=True)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import partitions, variates
+from pdp_jax import variates
 from pdp_jax.likelihoods.base import Likelihood, Stats, block_size, densities, score, stats_size
 from pdp_jax.pytrees import take
+from pdp_jax.special import running_sum
 
 _GROWTH = 1.5
 
@@ -34,21 +35,19 @@ class Allocation(NamedTuple):
     log_prob: Array
 
 
-def _batches(num_points: int, max_size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Positions 0..N-1 cut into growing batches, padded to one width, and the mask of real ones."""
+def _edges(num_points: int, max_size: int) -> np.ndarray:
+    """Where growing batches of 0..N-1 start, and where the last one stops."""
     width = min(max_size, -(-num_points // 12))
     edges = [0]
     while edges[-1] < num_points:
-        size = min(width, max(1, int(edges[-1] * (_GROWTH - 1))))
-        edges.append(min(num_points, edges[-1] + size))
-    positions = np.array(edges[:-1])[:, None] + np.arange(width)
-    return positions, positions < np.array(edges[1:])[:, None]
+        edges.append(edges[-1] + min(width, max(1, int(edges[-1] * (_GROWTH - 1)))))
+    return np.array(edges, np.int32)
 
 
 def _side_scores(likelihood: Likelihood, stats: Stats, rows: Array, sides: Array) -> Array:
     """(2, C) log predictive density of each row on its own two sides."""
     predictors = densities(likelihood, stats)
-    if stats_size(likelihood, rows) < len(jax.tree.leaves(stats)[0]):
+    if 4 * stats_size(likelihood, rows) < len(jax.tree.leaves(stats)[0]):
         own = jax.vmap(jax.vmap(likelihood.log_predictive), (0, None))
         return own(take(predictors, sides), rows)
     # Scoring every side is cheaper than copying a large predictor for each row.
@@ -74,30 +73,38 @@ def allocate(
         given_side: (N,) -1 to draw the side, or else the side whose probability is wanted.
     """
     num_points, num_pairs = len(x), len(anchors)
-    positions, real = _batches(num_points, block_size(likelihood, x))
-    u_order, u_side = variates.uniforms(key, (2,), positions.shape)
-    points = variates.scattered_order(u_order, num_points, positions)
+    edges = _edges(num_points, block_size(likelihood, x))
+    width = int(np.diff(edges).max())
+    u_order, u_side = variates.uniforms(key, (2,), (num_points + width,))
+    tour = variates.scattered_order(u_order, num_points, np.arange(num_points))
+    # Only the pairs' points queue. They are the same before a move and after it, and so is this.
+    queued = pair[tour] < num_pairs
+    place = jnp.where(queued, running_sum(queued.astype(jnp.int32)) - 1, len(u_side))
+    queue = jnp.full(len(u_side), num_points, jnp.int32).at[place].set(tour)
 
-    def add_batch(
-        carry: tuple[Stats, Array], batch: tuple[Array, ...]
-    ) -> tuple[tuple[Stats, Array], tuple[Array, Array]]:
-        (stats, sizes), (rows, pair, given, u) = carry, batch
-        sides = 2 * jnp.minimum(pair, num_pairs - 1) + jnp.arange(2)[:, None]
-        scores = _side_scores(likelihood, stats, rows, sides) + jnp.log(sizes[sides])
+    def add_batch(i: Array, now: Allocation) -> Allocation:
+        start, stop = jnp.asarray(edges)[jnp.stack([i, i + 1])]
+        points, u = (lax.dynamic_slice_in_dim(a, start, width) for a in (queue, u_side))
+        points = jnp.where(jnp.arange(width) < stop - start, points, num_points)
+        rows, given = x[points], given_side[points]
+        own = pair.at[points].get(mode="fill", fill_value=num_pairs)
+        sides = 2 * jnp.minimum(own, num_pairs - 1) + jnp.arange(2)[:, None]
+        scores = _side_scores(likelihood, now.stats, rows, sides) + jnp.log(now.sizes)[sides]
         odds = scores[1] - scores[0]
         side = jnp.where(given < 0, jnp.log(u / (1 - u)) < odds, given).astype(jnp.int32)
-        group = jnp.minimum(2 * pair + side, 2 * num_pairs)
-        stats = jax.vmap(likelihood.combine)(stats, likelihood.accumulate(rows, group, len(sizes)))
-        return (stats, sizes + partitions.sizes(group, len(sizes))), (side, odds)
+        group = jnp.minimum(2 * own + side, 2 * num_pairs)
+        added = likelihood.accumulate(rows, group, 2 * num_pairs)
+        return Allocation(
+            now.side.at[points].set(side),
+            jax.vmap(likelihood.combine)(now.stats, added),
+            now.sizes.at[group].add(1),
+            now.log_prob.at[own].add(jax.nn.log_sigmoid(jnp.where(side == 1, odds, -odds))),
+        )
 
-    pairs = jnp.where(real, pair[points], num_pairs)
-    start = jax.vmap(likelihood.statistics)(x[anchors.ravel()]), jnp.ones(2 * num_pairs, jnp.int32)
-    batches = (x[points], pairs, given_side[points], u_side)
-    (stats, sizes), (sides, odds) = lax.scan(add_batch, start, batches)
-    log_probs = jax.nn.log_sigmoid(jnp.where(sides == 1, odds, -odds))
-    return Allocation(
-        jnp.zeros(num_points, jnp.int32).at[jnp.where(real, points, num_points)].set(sides),
-        stats,
-        sizes,
-        jax.ops.segment_sum(log_probs.ravel(), pairs.ravel(), num_pairs),
+    first = Allocation(
+        jnp.zeros(num_points, jnp.int32),
+        jax.vmap(likelihood.statistics)(x[anchors.ravel()]),
+        jnp.ones(2 * num_pairs, jnp.int32),
+        jnp.zeros(num_pairs, x.dtype),
     )
+    return lax.fori_loop(0, (edges[:-1] < queued.sum()).sum(), add_batch, first)

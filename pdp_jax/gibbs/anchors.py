@@ -29,14 +29,14 @@ def choose_anchors(key: Array, x: Array, assignment: Assignment, num_pairs: int)
     number of random rows, so that neighbours are paired whatever the number of clusters.
     """
     labels, ranks, sizes = assignment
-    num_points, by_cluster = len(x), _num_by_cluster(num_pairs)
-    pool = min(2 * assignment.num_slots, num_points - 1)
+    num_points, by_cluster = sizes.sum(), _num_by_cluster(num_pairs)
+    pool = min(2 * assignment.num_slots, len(x) - 1)
     u_first, u_slot, u_pool, u_rank = variates.uniforms(
         key, (num_pairs,), (by_cluster,), (num_pairs, pool), (num_pairs, 1)
     )
     slot = jax.vmap(variates.categorical, (0, None))(u_slot, (sizes > 0).astype(x.dtype))
     rank = variates.integer(u_first[:by_cluster], sizes[slot])
-    member = ((labels == slot[:, None]) & (ranks == rank[:, None])) * jnp.arange(num_points)
+    member = ((labels == slot[:, None]) & (ranks == rank[:, None])) * jnp.arange(len(x))
     first = jnp.append(member.max(1), variates.integer(u_first[by_cluster:], num_points))
     others = (first[:, None] + 1 + variates.integer(u_pool, num_points - 1)) % num_points
     distance = ((x[others] - x[first, None]) ** 2).sum(-1)

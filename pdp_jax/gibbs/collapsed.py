@@ -39,7 +39,7 @@ def sweep(
     num_points, num_slots = len(x), assignment.num_slots
     u_order, u_label, u_accept = variates.uniforms(key, (2,), (length,), ())
     points = variates.scattered_order(u_order, num_points, np.arange(length))
-    active = jnp.arange(length) < fraction * length
+    active = (jnp.arange(length) < fraction * length) & (assignment.ranks[points] >= 0)
     old = assignment.labels[points]
     stretch = jnp.asarray(stretch_of(law, num_points))[points]
     slots = jnp.arange(num_slots)

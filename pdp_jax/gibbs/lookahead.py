@@ -46,10 +46,11 @@ def lookahead(law: Law, assignment: Assignment) -> Lookahead:
         zeros = jnp.zeros((num_slots, 1), dtype)
         return Lookahead(zeros, zeros, zeros[0])
     stretch = stretch_of(law, len(assignment.labels))
-    widths = np.bincount(stretch).astype(dtype)
     # One extra slot, always empty, stands for a new cluster.
-    counts = jnp.zeros((num_slots + 1, len(widths)), dtype).at[assignment.labels, stretch].add(1)
-    sizes = jnp.cumsum(counts, 1)
+    counts = (
+        jnp.zeros((num_slots + 1, stretch[-1] + 1), dtype).at[assignment.labels, stretch].add(1)
+    )
+    sizes, widths = jnp.cumsum(counts, 1), counts.sum(0)
 
     def log_weight(size: Array) -> Array:
         return jnp.where(size > 0, law.log_join(jnp.maximum(size, 1)), -jnp.inf)
@@ -61,6 +62,8 @@ def lookahead(law: Law, assignment: Assignment) -> Lookahead:
     log_ratio = jnp.log1p(jnp.maximum(change, -1 + 1e-6))
     # The end of a stretch speaks for half the points on either side of it; a point is on
     # average halfway through its own stretch, with only the points after it left to affect.
-    following = np.pad(widths[1:] + 1, (0, 1)) / 2
-    later = running_sum((log_ratio * ((widths - 1) / 2 + following))[..., ::-1])[..., ::-1]
+    following = jnp.pad(widths[1:] + (widths[1:] > 0), (0, 1)) / 2
+    later = running_sum((log_ratio * (jnp.maximum(widths - 1, 0) / 2 + following))[..., ::-1])[
+        ..., ::-1
+    ]
     return Lookahead(later[0, :-1], -later[1, :-1], later[0, -1])

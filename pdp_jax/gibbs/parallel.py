@@ -58,7 +58,7 @@ def sweep(
     labels, ranks, sizes = assignment
     num_points, num_slots = len(labels), assignment.num_slots
     u_label, u_held, u_accept = variates.uniforms(key, (num_points,), (num_slots,), ())
-    free = (u_label < fraction) & (ranks != variates.integer(u_held, sizes)[labels])
+    free = (u_label < fraction) & (ranks >= 0) & (ranks != variates.integer(u_held, sizes)[labels])
     slots = jnp.arange(num_slots)[:, None]
 
     def blocks(*arrays: Array) -> tuple[Array, ...]:

@@ -9,7 +9,8 @@ from pdp_jax.priors.laws import ExchangeableLaw, Law
 MOVES = ("collapsed", "split_merge", "parallel")
 
 _SCAN_POINTS = 48
-_MAX_POINTS_FOR_SCAN = 3000
+_MAX_POINTS_FOR_SCAN = 3072
+_MANY_POINTS = 20_480
 
 
 class Schedule(NamedTuple):
@@ -60,8 +61,10 @@ def schedule(
         moves, split_rounds = MOVES, 1
         affordable = max(4, min(_SCAN_POINTS, 2**14 // stats_size))
         scan_length = min(num_points, affordable) * (num_points <= _MAX_POINTS_FOR_SCAN)
-    num_pairs = max(2, min(num_slots // 4, 2**13 // stats_size))
-    rounds = 1 if isinstance(law, ExchangeableLaw) or num_points > 20_000 else 3
+    # Every pair costs a pass over the rows.
+    num_pairs = num_slots // (8 if num_points > _MANY_POINTS else 4)
+    num_pairs = max(2, min(num_pairs, 2**13 // stats_size))
+    rounds = 1 if isinstance(law, ExchangeableLaw) or num_points > _MANY_POINTS else 3
     if num_points == 1:
         return Schedule(0, 0, 0, False, rounds)
     return Schedule(scan_length, split_rounds, num_pairs, "parallel" in moves, rounds)

@@ -46,7 +46,7 @@ def move(
     slot_pair = jnp.where(involved, pairs[:, None], num_pairs).min(0)
     own_pair = jnp.minimum(slot_pair, num_pairs - 1)
     slot_side = jnp.where(splits[own_pair], -1, jnp.arange(num_slots) == slots[own_pair, 1])
-    pair = slot_pair[labels]
+    pair = jnp.where(ranks >= 0, slot_pair[labels], num_pairs)
 
     held = jnp.where(active[:, None], anchors, len(x))
     sides = allocate(
@@ -95,5 +95,5 @@ def move(
     sizes, stats = jax.tree.map(
         lambda leaf: jax.ops.segment_sum(leaf, destination, num_slots), (every_size, every_stats)
     )
-    labels = destination[jnp.where(replaced[labels], moved, labels)]
+    labels = jnp.where(ranks >= 0, destination[jnp.where(replaced[labels], moved, labels)], labels)
     return Assignment(labels, ranks, sizes), stats, accepted.sum() / active.sum(), refused.any()

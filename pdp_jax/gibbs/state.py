@@ -23,7 +23,8 @@ class Assignment(NamedTuple):
     @classmethod
     def of(cls, labels: Array, num_slots: int) -> "Assignment":
         """Count `labels`."""
-        return cls(labels, partitions.ranks(labels, num_slots), partitions.sizes(labels, num_slots))
+        ranks = jnp.where(labels < num_slots, partitions.ranks(labels, num_slots), -1)
+        return cls(labels, ranks, partitions.sizes(labels, num_slots))
 
     @property
     def num_slots(self) -> int:

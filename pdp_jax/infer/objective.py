@@ -38,7 +38,7 @@ _weights.defvjp(lambda logits: (jax.nn.softmax(logits),) * 2, _natural)
 def _log_prior(key: Array, law: Any, weights: Array) -> Array:
     """The bound on E[log p(labels)]. For r beyond its range, a draw of labels gives the rest."""
     num_points, num_open = weights.shape
-    bins = Bins(num_points)
+    bins = Bins(num_points, num_points)
     inside = law.replace(r=jnp.clip(law.r, *bound.R_RANGE)) if hasattr(law, "r") else law
     value = bound.of_tally(inside, bins, tally.count(bins, weights), law.max_clusters or num_open)
     value -= law.log_constant(num_points)

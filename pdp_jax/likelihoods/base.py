@@ -168,7 +168,7 @@ class Likelihood(Pytree):
         return Prepared(jnp.asarray(rows, float), likelihood, Columns())
 
 
-def stats_size(likelihood: Likelihood, x: Array) -> int:
+def stats_size(likelihood: Likelihood, x: Array | np.ndarray) -> int:
     """How many numbers one cluster's statistics take."""
     shapes = jax.eval_shape(lambda likelihood, x: likelihood.statistics(x[0]), likelihood, x)
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
@@ -197,7 +197,11 @@ def _add_up(
 def summarize(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -> Stats:
     """Statistics of every slot, given (N,) labels."""
     return _add_up(
-        likelihood, x, lambda x, z: likelihood.accumulate(x, z, num_slots), labels, num_slots
+        likelihood,
+        x,
+        lambda x, z: likelihood.accumulate(x, z, num_slots),
+        jnp.minimum(labels, num_slots),
+        num_slots,
     )
 
 

@@ -105,7 +105,8 @@ class HierarchicalWishart(NormalInverseWishart):
             return jnp.append(jax.vmap(at(position).log_marginal)(stats), log_prior)
 
         start = jnp.log(self.nu - floor)[None]
-        return at(random_walk(key, log_density, start, jnp.array([[0.8], [0.1]]))[0])
+        # Many large clusters of one shape press nu against its cut, where only tiny steps pass.
+        return at(random_walk(key, log_density, start, jnp.array([[0.8], [0.1], [0.005]]))[0])
 
     def log_hyperprior(self) -> Array:
         def log_gamma(value: Array, shape: float, rate: float) -> Array:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import digamma
@@ -16,6 +17,8 @@ from jax.scipy.special import digamma
 from pdp_jax import variates
 from pdp_jax.likelihoods.base import Likelihood
 from pdp_jax.special import log_det, log_rising, squared_distance, whitener
+
+_PRODUCT_WIDTHS = range(5, 16)  # Too short for an outer product to vectorise, and not cheap.
 
 
 class Moments(NamedTuple):
@@ -93,7 +96,15 @@ class NormalInverseWishart(Likelihood):
         count = totals[:, 0]
         mean = (totals[:, 1:] / jnp.maximum(count, 1)[:, None]).reshape(-1, *self.mean.shape)
         delta = x.reshape(-1, *self.mean.shape) - mean.at[labels].get(mode="clip")
-        return Moments(count, mean, jax.ops.segment_sum(_outer(delta), labels, num_slots))
+        if self.width not in _PRODUCT_WIDTHS:
+            return Moments(count, mean, jax.ops.segment_sum(_outer(delta), labels, num_slots))
+        # Copying each factor of the lower triangle by a matrix product gives long rows to multiply.
+        (i, j), eye = np.tril_indices(self.width), np.eye(self.width, dtype=x.dtype)
+        left, right = (jnp.matmul(delta[:, 0], eye[:, k], precision="highest") for k in (i, j))
+        entry = np.empty(eye.shape, int)
+        entry[i, j] = entry[j, i] = np.arange(len(i))
+        triangle = jax.ops.segment_sum(left * right, labels, num_slots)
+        return Moments(count, mean, triangle[:, None, entry])
 
     def weigh(self, x: Array, weights: Array) -> Moments:
         count = jnp.matmul(jnp.ones(len(x), x.dtype), weights, precision="highest")

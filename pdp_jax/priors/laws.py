@@ -56,11 +56,15 @@ class Law(Pytree):
         raise NotImplementedError
 
     def log_terms(self, ranks: Array) -> Array:
-        """One term for each point. Their sum, less `log_constant`, is the log probability."""
+        """One term for each point. Their sum, less `log_constant`, is the log probability.
+
+        Padding, at the end and of rank -1, gets 0.
+        """
         opens = ranks == 0
         num_open = jnp.cumsum(opens) - opens
         chosen = jnp.where(opens, self.log_open(num_open), self.log_join(jnp.maximum(ranks, 1)))
-        return chosen - self._log_totals(ranks, num_open)
+        totals = self._log_totals(jnp.maximum(ranks, 0), num_open)
+        return jnp.where(ranks < 0, 0, chosen - totals)
 
     def log_constant(self, num_points: int) -> Array:
         """The part of the normaliser that does not depend on the partition."""

@@ -50,12 +50,23 @@ class Approximation(NamedTuple):
     Attributes:
         weights: (N, T) probability of each row's being in each slot. A closed slot has none.
         logits: (N, T) their logarithms after a whole step of ascent, up to a constant in each row.
+        num_rows: The rows that are not padding.
     """
 
     weights: Array
     logits: Array
     summary: Summary
     optimum: Optimum
+    num_rows: Array
+
+    @property
+    def bins(self) -> Bins:
+        return Bins(len(self.weights), self.num_rows)
+
+    @property
+    def real(self) -> Array:
+        """(N, 1) mask of the rows that are not padding."""
+        return jnp.arange(len(self.weights))[:, None] < self.num_rows
 
 
 def summarize(
@@ -78,7 +89,7 @@ def _best_law(
         moved = law.replace(**{name: priors[name].to_value(v) for name, v in position.items()})
         value = bound.log_prior(moved, bins, bound.shares(moved, moments).total(), num_open)
         value += sum(priors[name].log_density(v) for name, v in position.items())
-        return value - (moved.log_constant(bins.num_points) if learned else 0), moved
+        return value - (moved.log_constant(bins.size) if learned else 0), moved
 
     evaluate = jax.value_and_grad(objective, (0, 1), has_aux=True)
     if not learned:
@@ -124,19 +135,18 @@ def logits(summary: Summary, values: Array) -> Array:
 
 
 def update(
-    law: Law,
-    likelihood: Likelihood,
+    old: Approximation,
+    weights: Array,
     learned: tuple[str, ...],
     x: Array,
-    weights: Array,
     law_steps: Array | int,
     fresh: Array,
 ) -> Approximation:
-    """The approximation with these `weights`. If `fresh`, the likelihood starts afresh too."""
-    bins = Bins(len(x))
-    summary = summarize(likelihood, bins, x, weights)
+    """The approximation with new `weights`. If `fresh`, the likelihood starts afresh too."""
+    law, likelihood = old.optimum[:2]
+    summary = summarize(likelihood, old.bins, x, weights)
     likelihood = select(fresh, likelihood.initialize(summary.stats), likelihood)
-    optimum = optimize(law, likelihood, learned, bins, summary, law_steps)
+    optimum = optimize(law, likelihood, learned, old.bins, summary, law_steps)
     scores = expected_scores(optimum.likelihood, summary.stats, x)
-    pull = tally.spread(bins, optimum.slopes, weights)
-    return Approximation(weights, logits(summary, scores + pull), summary, optimum)
+    pull = tally.spread(old.bins, optimum.slopes, weights)
+    return Approximation(weights, logits(summary, scores + pull), summary, optimum, old.num_rows)

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from pdp_jax import checks
 from pdp_jax.likelihoods.base import Likelihood
+from pdp_jax.padding import PADDING
 from pdp_jax.priors.distributions import PartitionDistribution, as_law
 from pdp_jax.priors.laws import Law
 from pdp_jax.pytrees import select
@@ -71,9 +72,9 @@ def elbo(
             f"weights must have shape ({len(x)}, slots), with no more slots than max_clusters; "
             f"got {weights.shape}"
         )
-    summary = ascent.summarize(likelihood, Bins(len(x)), x, weights)
+    summary = ascent.summarize(likelihood, Bins(len(x), len(x)), x, weights)
     evidence = jax.vmap(likelihood.log_marginal)(summary.stats) + summary.entropy
-    log_prior = bound.of_tally(law, Bins(len(x)), summary.tally, weights.shape[1])
+    log_prior = bound.of_tally(law, Bins(len(x), len(x)), summary.tally, weights.shape[1])
     return evidence.sum() + log_prior - law.log_constant(len(x))
 
 
@@ -95,7 +96,7 @@ def init(
     weights = jax.nn.one_hot(labels, num_slots, dtype=x.dtype)
     # The first step fills in the rest, so that the update is compiled only once.
     blank = jax.eval_shape(
-        lambda *arrays: ascent.summarize(arrays[0], Bins(len(x)), *arrays[1:]),
+        lambda *arrays: ascent.summarize(arrays[0], Bins(len(x), len(x)), *arrays[1:]),
         likelihood,
         x,
         weights,
@@ -103,7 +104,7 @@ def init(
     summary = jax.tree.map(jnp.zeros_like, blank)
     optimum = ascent.Optimum(law, likelihood, jnp.full((), -jnp.inf, x.dtype), summary.tally)
     zero, no = jnp.zeros((), jnp.int32), jnp.array(False)
-    now = Approximation(weights, jnp.log(weights), summary, optimum)
+    now = Approximation(weights, jnp.log(weights), summary, optimum, (labels < PADDING).sum())
     return VariationalState(now, jnp.ones((), x.dtype), zero, zero, no, no, tuple(learn))
 
 
@@ -123,7 +124,9 @@ class _Climb(NamedTuple):
 
 
 def _towards_logits(now: Approximation, step_size: Array) -> Array:
-    return (1 - step_size) * now.weights + step_size * jax.nn.softmax(now.logits)
+    return (1 - step_size) * now.weights + step_size * jnp.where(
+        now.real, jax.nn.softmax(now.logits), 0
+    )
 
 
 def step(
@@ -162,13 +165,7 @@ def step(
         first, before = last.count == 0, last.now.optimum
         law_steps = ascent.LAW_STEPS * (first & ~fresh)
         new = ascent.update(
-            before.law,
-            before.likelihood,
-            state.learned,
-            x,
-            last.weights,
-            law_steps,
-            first & (fresh | bold),
+            last.now, last.weights, state.learned, x, law_steps, first & (fresh | bold)
         )
         jumped = first & (moving | fresh)
         gain = jnp.where(jumped, jnp.inf, new.optimum.elbo - before.elbo)

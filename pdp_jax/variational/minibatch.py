@@ -119,7 +119,7 @@ class Extension(NamedTuple):
     def __call__(self, sampled: Approximation) -> Extended:
         """The fit of all rows that grows from the fit of the sample."""
         num_rows, rng = self.data.num_rows, np.random.default_rng(self.seed)
-        bins, sizes = Bins(num_rows), sampled.summary.sizes
+        bins, sizes = Bins(num_rows, num_rows), sampled.summary.sizes
         num_clusters, limit = int((sizes > 0).sum()), sampled.optimum.law.max_clusters
         num_slots = min(-(-num_clusters // 8) * 8 + _SPARE_SLOTS, limit or num_rows)
         stats, sizes = _packed((sampled.summary.stats, sizes), sizes > 0, 0, num_slots)
@@ -157,9 +157,12 @@ class Extension(NamedTuple):
     def _pass(self, now: _Clusters) -> tuple[Extended, np.ndarray]:
         """Label every row, in the order of the file. Also returns the rows that fit no cluster."""
         num_rows, num_slots = self.data.num_rows, len(now.shares)
-        bins, reading = Bins(num_rows), Reading(num_rows, num_slots, self.num_draws, self.seed)
+        bins, reading = (
+            Bins(num_rows, num_rows),
+            Reading(num_rows, num_slots, self.num_draws, self.seed),
+        )
         size = min(num_rows, _PASS_CELLS // max(num_slots, self.data.width))
-        counts = Tally(*np.zeros((4, len(bins.widths), num_slots), self.data.dtype))
+        counts = Tally(*np.zeros((4, bins.num_bins, num_slots), self.data.dtype))
         total: Any = Summary(
             jax.tree.map(np.zeros_like, now.stats), counts, jnp.zeros_like(now.shares)
         )

@@ -16,7 +16,6 @@ from pdp_jax.likelihoods.base import Stats, expected_scores, summarize_soft
 from pdp_jax.pytrees import take
 from pdp_jax.variational import bound, tally
 from pdp_jax.variational.ascent import Approximation
-from pdp_jax.variational.tally import Bins
 
 ATTEMPTS = 3
 BOLD = 2
@@ -81,7 +80,7 @@ def _cuts(now: Approximation, x: Array, attempt: Array, turn: Array) -> Array:
     centers = _product(weights.T, x) / jnp.maximum(now.summary.sizes, 1e-30)[:, None]
     # No one metric finds every split, so lengths are by turns in units of the clusters' spread.
     pooled = (turn // ATTEMPTS + (attempt == BOLD)) % 2 == 1
-    squares = _product(jnp.ones(len(x), x.dtype), (x - _product(weights, centers)) ** 2)
+    squares = _product(now.real[:, 0].astype(x.dtype), (x - _product(weights, centers)) ** 2)
     x, centers = (
         a * jnp.where(pooled, lax.rsqrt(squares / len(x) + 1e-10), 1) for a in (x, centers)
     )
@@ -141,7 +140,7 @@ def _births(now: Approximation, x: Array, attempt: Array, turn: Array) -> _Candi
 def _gains(now: Approximation, candidates: _Candidates, merging: Array) -> Array:
     """(T,) how the ELBO would change with each candidate alone."""
     (law, likelihood, *_), (stats, counts, entropies) = now.optimum, now.summary
-    bins, num_slots = Bins(len(now.weights)), len(entropies)
+    bins, num_slots = now.bins, len(entropies)
     own = jax.vmap(likelihood.log_marginal)(_side_by_side(stats, candidates.stats))
     own += jnp.append(entropies, tally.entropy(candidates.weights))
     counts = _side_by_side(counts, tally.count(bins, candidates.weights), axis=1)
@@ -189,7 +188,7 @@ def _delete(now: Approximation, attempt: Array) -> Array:
     is_open = jnp.isfinite(now.logits[0])
     missed = jnp.where(is_open, -now.summary.tally.log_none.sum(0), jnp.inf)
     gone = ((missed < missed[:, None]).sum(1) == attempt) & (is_open.sum() > 1)
-    return jax.nn.softmax(jnp.where(gone, -jnp.inf, now.logits))
+    return now.real * jax.nn.softmax(jnp.where(gone, -jnp.inf, now.logits))
 
 
 def propose(

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import memory
 from pdp_jax.likelihoods.base import Likelihood, stats_size
+from pdp_jax.padding import pad_labels, pad_rows, padded_size
 from pdp_jax.priors.laws import Law
 from pdp_jax.pytrees import select, take
+from pdp_jax.spread import Spread, in_batches
 from pdp_jax.variational import kernel
 from pdp_jax.variational.ascent import Approximation
 from pdp_jax.variational.moves import MIN_SLOTS
@@ -32,29 +33,26 @@ class Run(NamedTuple):
     converged: bool
 
 
-@partial(jax.jit, static_argnames=("moves", "batch_size"), donate_argnames="states")
 def _advance(
-    states: VariationalState, x: Array, count: Array, moves: tuple[str, ...], batch_size: int
+    leg: tuple[VariationalState, Array], x: Array, moves: tuple[str, ...], batch_size: int
 ) -> tuple[Array, VariationalState, VariationalInfo]:
-    """Up to `count` steps of every fit. One that runs out of slots is undone, and ends them."""
+    """Some steps of a group of fits. One that runs out of slots is undone, and ends them."""
+    states, count = leg[0], leg[1][0]
 
     def body(carry: tuple[Array, VariationalState, VariationalInfo]) -> tuple:
         done, states, infos = carry
-        stepped, info = lax.map(
-            lambda state: kernel.step(state, x, moves=moves),
-            states,
-            batch_size=batch_size if batch_size > 1 else None,
-        )
-        infos = jax.tree.map(lambda kept, new: kept.at[done].set(new), infos, info)
+        stepped, info = in_batches(partial(kernel.step, x=x, moves=moves), states, batch_size)
+        infos = jax.tree.map(lambda kept, new: kept.at[:, done].set(new), infos, info)
         return done + 1, select(info.overflow.any(), states, stepped), infos
 
     def going(carry: tuple[Array, VariationalState, VariationalInfo]) -> Array:
-        done, last = carry[0], take(carry[2], carry[0] - 1)
+        done, last = carry[0], take(carry[2], np.s_[:, carry[0] - 1])
         return (done < count) & ~last.overflow.any() & ~last.converged.all()
 
     kinds = (x.dtype, jnp.int32, jnp.int32, bool, bool)
-    infos = VariationalInfo(*(jnp.zeros((_CAPACITY, len(states.turn)), kind) for kind in kinds))
-    return lax.while_loop(going, body, (jnp.zeros_like(count), states, infos))
+    infos = VariationalInfo(*(jnp.zeros((len(states.turn), _CAPACITY), kind) for kind in kinds))
+    done, states, infos = lax.while_loop(going, body, (jnp.zeros_like(count), states, infos))
+    return jnp.full(len(states.turn), done - infos.overflow.any()), states, infos
 
 
 @partial(jax.jit, static_argnames=("num_slots", "learned"))
@@ -70,7 +68,7 @@ _grow = jax.jit(grow, static_argnums=1)
 
 
 def climb(
-    x: Array,
+    rows: np.ndarray,
     laws: Law,
     learned: tuple[str, ...],
     likelihood: Likelihood,
@@ -80,6 +78,7 @@ def climb(
     report: Callable[[int], object],
 ) -> list[Run]:
     """For each of a batch of `laws`, the run with the highest ELBO among those from `starts`."""
+    x = jax.device_put(pad_rows(rows, padded_size(len(rows), laws, learned)))
     count, size = len(laws.alpha), stats_size(likelihood, x)
 
     def room_for(num_clusters: float) -> int:
@@ -87,31 +86,34 @@ def climb(
         return min(slots, laws.max_clusters or slots)
 
     num_slots, runs = room_for(1.25 * max(labels.max() + 1 for labels in starts)), []
+    spread = Spread(count, x)
     for labels in starts:
-        states = _init(x, laws, likelihood, labels.astype(np.int32), num_slots, learned)
-        elbos, converged, per_call = np.zeros((0, count)), np.zeros((0, count), bool), 1
-        while len(elbos) < max_steps and not converged[-1:].all(1).any():
-            began, steps = time.perf_counter(), np.int32(min(per_call, max_steps - len(elbos)))
-            batch_size = memory.batch_size(count, _TABLES * num_slots * (len(x) + 2 * size), x)
-            done, states, infos = _advance(states, x, steps, moves, batch_size)
-            done, infos = int(done), jax.device_get(infos)
-            seconds = time.perf_counter() - began
-            per_call = int(np.clip(done * _CALL_SECONDS / seconds, 1, _CAPACITY))
+        states = _init(x, laws, likelihood, pad_labels(labels, len(x)), num_slots, learned)
+        elbos: list[list[float]] = [[] for _ in range(count)]
+        converged, left, per_call = np.zeros(count, bool), np.full(count, max_steps), 1
+        while (left[~converged] > 0).any():
+            began, steps = time.perf_counter(), np.minimum(per_call, left).astype(np.int32)
+            batch_size = spread.batch_size(_TABLES * num_slots * (len(x) + 2 * size))
+            leg = jax.device_get(states), steps
+            done, states, infos = spread(_advance, leg, moves=moves, batch_size=batch_size)
+            pace = done.max() * _CALL_SECONDS / (time.perf_counter() - began)
+            per_call, left = spread.agree(int(np.clip(pace, 1, _CAPACITY))), left - done
             if infos.overflow.any():
-                done, num_slots = done - 1, room_for(2 * num_slots)
+                num_slots = room_for(2 * num_slots)
                 states = _grow(states, num_slots)
-            if not np.isfinite(infos.elbo[:done]).all():
+            if not np.isfinite(infos.elbo).all():
                 raise FloatingPointError(
                     "the ELBO is not finite; "
                     "check the likelihood's hyperparameters against the data"
                 )
-            elbos = np.vstack([elbos, infos.elbo[:done]])
-            converged = np.vstack([converged, infos.converged[:done]])
-            report(done)
-        now, lengths = jax.device_get(states.now), (~converged).sum(0) + 1
-        runs.append(
-            [Run(take(now, i), elbos[: lengths[i], i], converged[-1, i]) for i in range(count)]
-        )
+            for i in np.flatnonzero(~converged):
+                rests = infos.converged[i, : done[i]]
+                elbos[i].extend(infos.elbo[i, : min(done[i], (~rests).sum() + 1)])
+                converged[i] = rests.any()
+            report(int(done.max()))
+        now = jax.device_get(states.now)
+        now = now._replace(weights=now.weights[:, : len(rows)], logits=now.logits[:, : len(rows)])
+        runs.append([Run(take(now, i), np.array(elbos[i]), converged[i]) for i in range(count)])
 
     def best(rivals: Sequence[Run]) -> Run:
         """The first of those that only rounding and the stopping rule tell apart."""

@@ -85,9 +85,9 @@ def grow(state: VariationalState, num_slots: int) -> VariationalState:
 
         return jax.tree.map(one, tree)
 
-    weights, logits, (stats, counts, entropy), optimum = state.now
+    weights, logits, (stats, counts, entropy), optimum, num_rows = state.now
     summary = Summary(pad(stats, state.turn.ndim), pad(counts), pad(entropy))
     optimum = optimum._replace(slopes=pad(optimum.slopes))
     return state.replace(
-        now=Approximation(pad(weights), pad(logits, -1, -jnp.inf), summary, optimum)
+        now=Approximation(pad(weights), pad(logits, -1, -jnp.inf), summary, optimum, num_rows)
     )

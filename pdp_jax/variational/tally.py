@@ -5,7 +5,7 @@ the number of bins grows as the square root of N.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,29 +21,37 @@ _BLOCK_CELLS = 2**16
 
 
 class Bins(NamedTuple):
-    """The bins of a sequence of `num_points`."""
+    """The bins of a sequence of `size` rows, of which all after `num_points` are padding."""
 
-    num_points: int
+    size: int
+    num_points: Any
 
     @property
     def _bits(self) -> int:
         """There are 2^bits bins of each width."""
-        return max(_MIN_BITS, (self.num_points.bit_length() - 3) // 2)
+        return max(_MIN_BITS, (self.size.bit_length() - 3) // 2)
 
     @property
-    def widths(self) -> np.ndarray:
-        """(B,) the number of rows in each bin."""
-        index = np.arange(self.num_points.bit_length() << self._bits)
+    def _edges(self) -> np.ndarray:
+        index = np.arange(self.size.bit_length() << self._bits)
         ends = np.cumsum(2 ** np.maximum((index >> self._bits) - 1, 0))
-        widths = np.diff(np.minimum(ends, self.num_points), prepend=0)
-        return widths[widths > 0]
+        return np.concatenate([[0], ends[ends < self.size], [self.size]]).astype(np.int32)
+
+    @property
+    def num_bins(self) -> int:
+        return len(self._edges) - 1
+
+    @property
+    def widths(self) -> Array:
+        """(B,) the number of rows in each bin."""
+        return jnp.diff(jnp.minimum(self._edges, self.num_points))
 
     def locate(self, positions: Array) -> tuple[Array, Array]:
         """The bin of each int32 position, and the share of that bin that comes after it."""
         shift = jnp.maximum(31 - self._bits - lax.clz(positions), 0)
         start = positions >> shift << shift
         stop = jnp.minimum(start + (1 << shift), self.num_points)
-        later = (stop - 1 - positions).astype(float) / (stop - start)
+        later = (stop - 1 - positions).astype(float) / jnp.maximum(stop - start, 1)
         return (shift << self._bits) + (positions >> shift), later
 
 
@@ -82,7 +90,7 @@ def count(bins: Bins, weights: Array, positions: Array | None = None) -> Tally:
         terms = _terms(block.of(weights, 0), later)
         return jax.tree.map(lambda sums, term: sums.at[index].add(term), total, terms)
 
-    empty = jnp.zeros((len(bins.widths), weights.shape[1]), weights.dtype)
+    empty = jnp.zeros((bins.num_bins, weights.shape[1]), weights.dtype)
     return _fold(add, Tally(empty, empty, empty, empty), weights)
 
 
