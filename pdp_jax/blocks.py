@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -42,16 +41,3 @@ def fold(update: Callable[[Tree, Block], Tree], value: Tree, num_rows: int, max_
         return update(value, Block(start, size, wanted - start)), None
 
     return lax.scan(step, value, jnp.arange(0, num_rows, size, dtype=jnp.int32))[0]
-
-
-def fill(rows_of: Callable[[Block], Tree], blank: Tree, max_size: int) -> Tree:
-    """Arrays like `blank`, with each block's rows from `rows_of`."""
-
-    def update(whole: Tree, block: Block) -> Tree:
-        return jax.tree.map(
-            lambda a, b: lax.dynamic_update_slice_in_dim(a, b, block.start, 0),
-            whole,
-            rows_of(block),
-        )
-
-    return fold(update, blank, len(jax.tree.leaves(blank)[0]), max_size)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from numpyro.distributions import Distribution
 
 from pdp_jax import blocks
@@ -213,11 +213,14 @@ def summarize_soft(likelihood: Likelihood, x: Array, weights: Array) -> Stats:
 def expected_scores(likelihood: Likelihood, stats: Stats, x: Array) -> Array:
     """(N, T) expected log likelihood of each row in each slot."""
     expectations = jax.vmap(likelihood.expectation)(stats)
-    return blocks.fill(
-        lambda block: score(likelihood.expected_log_likelihood, expectations, block.of(x)).T,
-        jnp.zeros((len(x), len(jax.tree.leaves(stats)[0])), x.dtype),
-        block_size(likelihood, x),
-    )
+
+    # Rows lie along the last axis until the end, because only then does scoring vectorise.
+    def add(table: Array, block: Block) -> Array:
+        scores = score(likelihood.expected_log_likelihood, expectations, block.of(x))
+        return lax.dynamic_update_slice_in_dim(table, scores, block.start, 1)
+
+    blank = jnp.zeros((len(jax.tree.leaves(stats)[0]), len(x)), x.dtype)
+    return blocks.fold(add, blank, len(x), block_size(likelihood, x)).T
 
 
 def score(log_density: Callable[[Any, Array], Array], clusters: Any, rows: Array) -> Array:
