@@ -45,7 +45,7 @@ def init(
     prior = as_law(prior, len(x), learn)
     num_slots = min(checks.count("num_slots", num_slots), prior.max_clusters or num_slots)
     labels = jnp.zeros(len(x), jnp.int32) if labels is None else jnp.asarray(labels, jnp.int32)
-    labels = lax.optimization_barrier(labels)  # XLA takes seconds to fold long constants.
+    labels = jnp.asarray(lax.optimization_barrier(labels))  # XLA is slow to fold constants.
     stats = summarize(likelihood, x, labels, num_slots)
     tuning = {name: jnp.zeros((), x.dtype) for name in SWEEPS}
     tuning |= {name: jnp.full((), -1, x.dtype) for name in learn}
