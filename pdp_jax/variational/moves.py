@@ -14,6 +14,7 @@ from jax import Array, lax
 from pdp_jax.branching import when
 from pdp_jax.likelihoods.base import Stats, expected_scores, summarize_soft
 from pdp_jax.pytrees import take
+from pdp_jax.special import whitener
 from pdp_jax.variational import bound, tally
 from pdp_jax.variational.ascent import Approximation
 
@@ -24,6 +25,7 @@ MIN_SLOTS = 32
 
 _REFINEMENTS = 4
 _POWER_STEPS = 4
+_MAX_WHITENED = 64
 
 
 class _Candidates(NamedTuple):
@@ -71,6 +73,22 @@ def _merges(now: Approximation, attempt: Array) -> _Candidates:
     )
 
 
+def _stretched(points: tuple[Array, Array], residuals: Array, metric: Array) -> list[Array]:
+    """No one metric finds every split, so there are three.
+
+    Lengths stay as they are; or are in units of each column's spread within clusters; or are
+    multiplied by the precision within clusters, which shows long clusters lying side by side.
+    """
+    size, width = residuals.shape
+    variances = _product(jnp.ones(size, residuals.dtype), residuals**2) / size + 1e-10
+    scales = jnp.where(metric > 0, lax.rsqrt(variances), 1)
+    if width > _MAX_WHITENED:
+        return [a * scales for a in points]
+    root = whitener(_product(residuals.T, residuals) / size + jnp.diag(1e-5 * variances))
+    stretch = jnp.where(metric == 2, _product(root.T, root) * variances.min(), jnp.diag(scales))
+    return [_product(a, stretch) for a in points]
+
+
 def _cuts(now: Approximation, x: Array, attempt: Array, turn: Array) -> Array:
     """(N, T) a first guess at the rows that leave each slot.
 
@@ -78,12 +96,8 @@ def _cuts(now: Approximation, x: Array, attempt: Array, turn: Array) -> Array:
     """
     weights = now.weights
     centers = _product(weights.T, x) / jnp.maximum(now.summary.sizes, 1e-30)[:, None]
-    # No one metric finds every split, so lengths are by turns in units of the clusters' spread.
-    pooled = (turn // ATTEMPTS + (attempt == BOLD)) % 2 == 1
-    squares = _product(now.real[:, 0].astype(x.dtype), (x - _product(weights, centers)) ** 2)
-    x, centers = (
-        a * jnp.where(pooled, lax.rsqrt(squares / len(x) + 1e-10), 1) for a in (x, centers)
-    )
+    residuals = now.real * (x - _product(weights, centers))
+    x, centers = _stretched((x, centers), residuals, (turn // ATTEMPTS + attempt) % 3)
 
     def along(axes: Array) -> Array:
         return _product(x, axes.T) - (centers * axes).sum(1)
