@@ -187,9 +187,8 @@ class Chains:
         while self._iteration < stop:
             began, wanted = time.perf_counter(), min(self._per_call, stop - self._iteration)
             done, reached, records = self._leg(states, wanted, adapt, capacity)
-            if (
-                done.min() < done.max()
-            ):  # Slots grow for all chains at once, however they are grouped.
+            # Slots grow for all chains at once, however they are grouped.
+            if done.min() < done.max():
                 done, reached, records = self._leg(states, done.min(), adapt, capacity)
             done, states = int(done[0]), reached
             pace = done * _CALL_SECONDS / (time.perf_counter() - began)

@@ -16,6 +16,7 @@ from jax import Array
 
 from pdp_jax.dataset import Dataset
 from pdp_jax.likelihoods.base import Likelihood, Stats, expected_scores, summarize_soft
+from pdp_jax.padding import pad_rows
 from pdp_jax.priors.laws import Law, SequentialLaw
 from pdp_jax.pytrees import select
 from pdp_jax.variational import ascent, tally
@@ -174,7 +175,7 @@ class Extension(NamedTuple):
             )
             length, padding = len(x), (0, size - len(x))
             x, positions = (
-                np.pad(x, (padding, (0, 0)), "edge"),
+                pad_rows(x, size),
                 np.pad(positions, padding, constant_values=-1),
             )
             total, weights, stray = _label(now, total, x, positions, bins)
