@@ -17,6 +17,7 @@ from pdp_jax.pytrees import take
 MEMORY_BUDGET = 2**30
 """Bytes of working memory for the runs that go at once, where the device states no limit."""
 
+_FEW = 4
 _EACH, _SHARED = PartitionSpec("runs"), PartitionSpec()
 
 
@@ -53,6 +54,8 @@ class Spread:
         threaded = len(devices) == 1 and device.platform == "cpu"
         self.count, self.size = count, -(-count // (_num_cores() if threaded else len(devices)))
         self._groups = -(-count // self.size) if threaded else len(devices)
+        # A CPU runs a few as fast in turn, and they compile a quarter faster without `vmap`.
+        self._vmapped = device.platform != "cpu" or self.size > _FEW
         self._mesh = Mesh(np.array(devices), ("runs",)) if len(devices) > 1 else None
         self._x = x if self._mesh is None else self._placed(np.asarray(x), _SHARED)
         limit = (device.memory_stats() or {}).get("bytes_limit", 2 * MEMORY_BUDGET) // 2
@@ -60,7 +63,7 @@ class Spread:
 
     def batch_size(self, cells: int) -> int:
         """How many runs of a group fit in memory at once, if each works on so many `cells`."""
-        most = min(max(1, self._cells // cells), self.size)
+        most = min(max(1, self._cells // cells), self.size) if self._vmapped else 1
         # Equal batches share one compiled body.
         return max(size for size in range(1, most + 1) if self.size % size == 0)
 

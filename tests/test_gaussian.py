@@ -57,12 +57,30 @@ def test_the_moves_see_one_model_when_values_are_blurred(width):
             _one_cluster(likelihood, x[1:])
         )
         each = jax.vmap(likelihood.log_likelihood, (0, None))(drawn, row)
-        return ratio, likelihood.log_predictive(likelihood.predictor(rest), row), each
+        outside = likelihood.log_predictive(likelihood.predictor(rest), row)
+        inside = likelihood.log_member_predictive(likelihood.member_predictor(whole), row)
+        return ratio, jnp.stack([outside, inside]), each
 
     ratio, predictive, each = three_ways(x)
-    assert predictive == pytest.approx(float(ratio), abs=1e-3)
+    np.testing.assert_allclose(predictive, ratio, atol=1e-3)
     weights = np.exp(np.float64(each - ratio))
     assert abs(weights.mean() - 1) < 4 * weights.std() / np.sqrt(len(weights))
+
+
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_a_member_of_a_tiny_cluster_is_scored_given_the_others(covariance, size):
+    rows = np.random.default_rng(size).normal(size=(20, 3))
+    x, likelihood, _ = Gaussian(covariance, resolution=0.3).prepare(rows)
+
+    @jax.jit
+    def both(x):
+        whole = _one_cluster(likelihood, x[:size])
+        rest = likelihood.combine(whole, likelihood.statistics(x[0]), -1)
+        inside = likelihood.log_member_predictive(likelihood.member_predictor(whole), x[0])
+        return inside, likelihood.log_marginal(whole) - likelihood.log_marginal(rest)
+
+    np.testing.assert_allclose(*both(x), atol=2e-3)
 
 
 def test_statistics_of_many_rows_far_from_the_origin():

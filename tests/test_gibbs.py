@@ -13,7 +13,7 @@ from scipy import stats
 
 import pdp_jax
 from pdp_jax import gibbs
-from pdp_jax.gibbs import parallel
+from pdp_jax.gibbs import collapsed, parallel
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.likelihoods import hierarchical
 from pdp_jax.likelihoods.base import score, summarize
@@ -56,6 +56,31 @@ def test_parallel_sweep_alone_is_exact_given_the_number_of_clusters(name, make, 
         prior = partial(lambda z, v: oracles.PRIORS[name](z, 0.8, v), v=value)
         exact = oracles.posterior(prior, log_likelihoods, 6) * (counts == count)
         oracles.assert_matches(np.asarray(draws), exact / exact.sum())
+
+
+@pytest.mark.parametrize(
+    ("name", "make"), [("sequential", SequentialLaw), ("exchangeable", ExchangeableLaw)]
+)
+def test_scan_in_blocks_and_kept_to_small_clusters_is_exact(name, make, monkeypatch):
+    monkeypatch.setattr(collapsed, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(collapsed, "_MIN_BLOCK", 3)
+    x, likelihood, _ = pdp_jax.Gaussian(**NIW).prepare(POINTS)
+
+    def chain(key, r):
+        def step(assignment, key):
+            moments = summarize(likelihood, x, assignment.labels, 5)
+            law = make(jnp.array(0.8), r)
+            assignment = collapsed.sweep(key, law, likelihood, x, assignment, moments, 5, 1, 1)[0]
+            return assignment, assignment.labels
+
+        start = Assignment.of(jnp.zeros(5, jnp.int32), 5)
+        return lax.scan(step, start, jax.random.split(key, 6000))[1][100:]
+
+    run = jax.jit(jax.vmap(chain, (0, None)))
+    for r in (-0.5, 0.5, 1.5):
+        prior = partial(oracles.PRIORS[name], alpha=0.8, r=r)
+        exact = oracles.posterior(prior, oracles.log_likelihoods(POINTS))
+        oracles.assert_matches(np.asarray(run(jax.random.split(jax.random.key(0), 16), r)), exact)
 
 
 def _draw_joint(rng, count, size, blocks, width):

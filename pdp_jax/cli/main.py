@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import os
 import sys
 import warnings
@@ -95,7 +96,11 @@ def run() -> int:
         cache.mkdir(parents=True, exist_ok=True)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    return main()
+    gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
+    try:
+        return main()
+    finally:
+        gc.freeze()  # Nor need they be searched on the way out.
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -16,7 +16,7 @@ from pdp_jax.likelihoods.base import Likelihood, Stats, block_size, densities, s
 from pdp_jax.pytrees import take
 from pdp_jax.special import running_sum
 
-_GROWTH = 1.5
+_GROWTH = 2
 
 
 class Allocation(NamedTuple):

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from pdp_jax import checks
+from pdp_jax.branching import when
 from pdp_jax.gibbs import collapsed, hyper, parallel, split_merge
 from pdp_jax.gibbs.schedule import schedule
 from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
@@ -84,19 +85,24 @@ def step(
     acceptance: dict[str, Array] = {}
     overflow = jnp.array(False)
 
+    def recounted(stats: Stats, old: Assignment, new: Assignment) -> Stats:
+        changed = (old.labels != new.labels).any()
+        return when(changed, lambda _: summarize(likelihood, x, new.labels, num_slots), stats)
+
     if work.scan_length:
-        assignment, acceptance["collapsed"], overflow = collapsed.sweep(
-            keys[0], law, likelihood, x, assignment, stats, work.scan_length, tuned["collapsed"]
+        extent = work.scan_length, tuned["collapsed"], work.small
+        moved, acceptance["collapsed"], overflow = collapsed.sweep(
+            keys[0], law, likelihood, x, assignment, stats, *extent
         )
-        stats = summarize(likelihood, x, assignment.labels, num_slots)
+        assignment, stats = moved, recounted(stats, assignment, moved)
 
     parameters = jax.vmap(likelihood.sample_parameters)(slot_keys, stats)
     if work.parallel:
         scores = partial(score, likelihood.log_likelihood, parameters)
-        assignment, acceptance["parallel"] = parallel.sweep(
+        moved, acceptance["parallel"] = parallel.sweep(
             keys[1], law, scores, x, assignment, tuned["parallel"]
         )
-        stats = summarize(likelihood, x, assignment.labels, num_slots)
+        assignment, stats = moved, recounted(stats, assignment, moved)
     if resample_likelihood:
         likelihood = likelihood.resample(keys[2], stats, parameters)
 

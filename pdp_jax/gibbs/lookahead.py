@@ -63,7 +63,7 @@ def lookahead(law: Law, assignment: Assignment) -> Lookahead:
     # The end of a stretch speaks for half the points on either side of it; a point is on
     # average halfway through its own stretch, with only the points after it left to affect.
     following = jnp.pad(widths[1:] + (widths[1:] > 0), (0, 1)) / 2
-    later = running_sum((log_ratio * (jnp.maximum(widths - 1, 0) / 2 + following))[..., ::-1])[
-        ..., ::-1
-    ]
+    costs = log_ratio * (jnp.maximum(widths - 1, 0) / 2 + following)
+    earlier = running_sum(costs)
+    later = earlier[..., -1:] - earlier + costs
     return Lookahead(later[0, :-1], -later[1, :-1], later[0, -1])

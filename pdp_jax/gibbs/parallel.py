@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pdp_jax import variates
+from pdp_jax.branching import when
 from pdp_jax.gibbs.lookahead import lookahead, stretch_of
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.priors.laws import Law
@@ -80,22 +81,25 @@ def sweep(
         joint = fit * weights(forward, own, stretch)
         return variates.categorical(u, joint), joint.sum(0), fit
 
-    def reverse_total(block: tuple[Array, ...]) -> Array:
-        fit, own, stretch = block
-        return (fit * weights(reverse, own, stretch)).sum(0)
-
     stretch = jnp.asarray(stretch_of(law, num_points))
     forward = _prior_weights(law, assignment)
     drawn, totals, fits = lax.map(propose, blocks(x, labels, stretch, u_label / fraction))
     new = jnp.where(free, flat(drawn), labels)
-    proposal = Assignment.of(new, num_slots)
-    reverse = _prior_weights(law, proposal)
-    reverse_totals = lax.map(reverse_total, (fits, *blocks(new, stretch)))
 
-    # The likelihood cancels between the posterior and the proposals, except in their totals.
-    odds = weight_of(reverse, new, labels) / flat(reverse_totals)
-    odds /= weight_of(forward, labels, new) / flat(totals)
-    terms = law.log_terms(proposal.ranks) - law.log_terms(ranks) + jnp.where(free, jnp.log(odds), 0)
-    held = jnp.log(jnp.maximum(sizes, 1) / jnp.maximum(proposal.sizes, 1))
-    probability = jnp.nan_to_num(jnp.exp(jnp.minimum(terms.sum() + held.sum(), 0)))
-    return select(u_accept < probability, proposal, assignment), probability
+    def consider(_: tuple[Assignment, Array]) -> tuple[Assignment, Array]:
+        proposal = Assignment.of(new, num_slots)
+        reverse = _prior_weights(law, proposal)
+        reverse_totals = lax.map(
+            lambda block: (block[0] * weights(reverse, *block[1:])).sum(0),
+            (fits, *blocks(new, stretch)),
+        )
+        # The likelihood cancels between the posterior and the proposals, except in their totals.
+        odds = weight_of(reverse, new, labels) / flat(reverse_totals)
+        odds /= weight_of(forward, labels, new) / flat(totals)
+        terms = law.log_terms(proposal.ranks) - law.log_terms(ranks)
+        held = jnp.log(jnp.maximum(sizes, 1) / jnp.maximum(proposal.sizes, 1))
+        log_ratio = (terms + jnp.where(free, jnp.log(odds), 0)).sum() + held.sum()
+        probability = jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0)))
+        return select(u_accept < probability, proposal, assignment), probability
+
+    return when((new != labels).any(), consider, (assignment, jnp.ones((), totals.dtype)))

@@ -8,8 +8,10 @@ from pdp_jax.priors.laws import ExchangeableLaw, Law
 
 MOVES = ("collapsed", "split_merge", "parallel")
 
-_SCAN_POINTS = 48
+_SCAN_POINTS = 128
+_SMALL = 8
 _MAX_POINTS_FOR_SCAN = 3072
+_FEW_POINTS = 512
 _MANY_POINTS = 20_480
 
 
@@ -22,6 +24,7 @@ class Schedule(NamedTuple):
         num_pairs: Proposals in each.
         parallel: Whether the parallel sweep runs.
         hyper_rounds: Metropolis steps on each learned parameter of the prior.
+        small: The collapsed sweep moves points only into and out of clusters below this size.
     """
 
     scan_length: int
@@ -29,6 +32,7 @@ class Schedule(NamedTuple):
     num_pairs: int
     parallel: bool
     hyper_rounds: int
+    small: int | None
 
 
 def check_moves(moves: Sequence[str] | str | None) -> tuple[str, ...] | None:
@@ -51,20 +55,21 @@ def schedule(
 ) -> Schedule:
     """Fit the work to the problem. Named moves run in full; None chooses by size."""
     moves = check_moves(moves)
+    small = _SMALL if moves is None else None
     if moves is not None:
         scan_length = num_points * ("collapsed" in moves)
         # Few clusters admit few proposals at once. Small data can afford to take turns.
         split_rounds = max(1, min(12, 200 // num_points)) * ("split_merge" in moves)
     else:
-        # A scan step has a fixed cost and touches one point, so it earns its place only on small
-        # data, where it opens and closes small clusters. Large statistics make it dearer still.
+        # The scan pays for each point that moves, so it is kept to what the other moves do badly:
+        # opening and closing small clusters. Large statistics make it dearer.
         moves, split_rounds = MOVES, 1
-        affordable = max(4, min(_SCAN_POINTS, 2**14 // stats_size))
+        affordable = max(4, min(_SCAN_POINTS, 2**15 // stats_size))
         scan_length = min(num_points, affordable) * (num_points <= _MAX_POINTS_FOR_SCAN)
     # Every pair costs a pass over the rows.
     num_pairs = num_slots // (8 if num_points > _MANY_POINTS else 4)
     num_pairs = max(2, min(num_pairs, 2**13 // stats_size))
-    rounds = 1 if isinstance(law, ExchangeableLaw) or num_points > _MANY_POINTS else 3
+    rounds = 1 if isinstance(law, ExchangeableLaw) or num_points > _FEW_POINTS else 3
     if num_points == 1:
-        return Schedule(0, 0, 0, False, rounds)
-    return Schedule(scan_length, split_rounds, num_pairs, "parallel" in moves, rounds)
+        return Schedule(0, 0, 0, False, rounds, small)
+    return Schedule(scan_length, split_rounds, num_pairs, "parallel" in moves, rounds, small)

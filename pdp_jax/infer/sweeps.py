@@ -32,6 +32,11 @@ class _Lookup(Likelihood):
     def log_predictive(self, predictor: Array, row: Array) -> Array:
         return row[predictor]
 
+    def member_predictor(self, stats: Array) -> Array:
+        return stats
+
+    log_member_predictive = log_predictive
+
 
 def given_parameters(
     key: Array,

@@ -101,6 +101,15 @@ class Likelihood(Pytree):
         stats, log_marginal = predictor
         return self.log_marginal(self.combine(stats, self.statistics(row))) - log_marginal
 
+    def member_predictor(self, stats: Stats) -> Any:
+        """Whatever `log_member_predictive` needs from a cluster, computed once for many rows."""
+        return stats, self.log_marginal(stats)
+
+    def log_member_predictive(self, predictor: Any, row: Array) -> Array:
+        """`log_predictive` of a row that is in the cluster, given the cluster's other rows."""
+        stats, log_marginal = predictor
+        return log_marginal - self.log_marginal(self.combine(stats, self.statistics(row), -1))
+
     def initialize(self, stats: Stats) -> Self:
         """Starting hyperparameters for these clusters, stacked over slots."""
         return self
@@ -176,7 +185,7 @@ def stats_size(likelihood: Likelihood, x: Array | np.ndarray) -> int:
 
 def block_size(likelihood: Likelihood, x: Array) -> int:
     """A number of rows whose statistics fit in a processor's cache."""
-    return max(16, min(8192, 2**18 // stats_size(likelihood, x)))
+    return 16 * max(1, min(512, 2**14 // stats_size(likelihood, x)))
 
 
 def _add_up(

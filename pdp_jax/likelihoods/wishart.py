@@ -39,7 +39,10 @@ class Parameters(NamedTuple):
 
 
 class StudentT(NamedTuple):
-    """The density exp(log_peak) prod_blocks (1 + |root (x - center)|^2)^-power."""
+    """The density exp(log_peak) prod_blocks (1 + |root (x - center)|^2)^-power.
+
+    For a row inside the cluster, the factors are (1 - |root (x - center)|^2)^power.
+    """
 
     root: Array
     center: Array
@@ -144,22 +147,48 @@ class NormalInverseWishart(Likelihood):
             - self.mean.size / 2 * volume
         )
 
-    def predictor(self, stats: Moments, *, normalized: bool = False) -> StudentT:
-        posterior = self._posterior(stats)
-        root = whitener(posterior.scale + diagonal_matrix(self.blur))
-        shrink = posterior.kappa / (posterior.kappa + 1)
-        log_peak = (
-            len(self.mean) * log_rising((posterior.nu + 1 - self.width) / 2, self.width / 2)
-            + self.mean.size / 2 * jnp.log(shrink / math.pi)
+    def _roots(self, stats: Moments) -> Array:
+        """Whiteners of the posterior scale with one row's blur less, as it is, and with more."""
+        scale, blur = self._posterior(stats).scale, diagonal_matrix(self.blur)
+        step = np.arange(-1, 2, dtype=scale.dtype)[:, None, None, None]
+        # Without its only row, a cluster has the prior's scale.
+        return whitener(jnp.where((step < 0) & (stats.count <= 1), self.scale, scale + step * blur))
+
+    def _log_peak_of_t(self, kappa: Array, nu: Array, root: Array) -> Array:
+        return (
+            len(self.mean) * log_rising((nu + 1 - self.width) / 2, self.width / 2)
+            + self.mean.size / 2 * jnp.log(kappa / (kappa + 1) / math.pi)
             + log_det(root)
         )
+
+    def predictor(self, stats: Moments, *, normalized: bool = False) -> StudentT:
+        posterior = self._posterior(stats)
+        if normalized:
+            root = now = whitener(posterior.scale + diagonal_matrix(self.blur))
+        else:
+            _, now, root = self._roots(stats)
+        log_peak = self._log_peak_of_t(posterior.kappa, posterior.nu, root)
         if not normalized:
-            log_peak += posterior.nu * log_det(root, whitener(posterior.scale))
-        return StudentT(root * jnp.sqrt(shrink), posterior.mean, (posterior.nu + 1) / 2, log_peak)
+            log_peak += posterior.nu * log_det(root, now)
+        root *= jnp.sqrt(posterior.kappa / (posterior.kappa + 1))
+        return StudentT(root, posterior.mean, (posterior.nu + 1) / 2, log_peak)
 
     def log_predictive(self, predictor: StudentT, row: Array) -> Array:
         distance = squared_distance(predictor.root, row.reshape(self.mean.shape), predictor.center)
         return predictor.log_peak - predictor.power * jnp.log1p(distance).sum()
+
+    def member_predictor(self, stats: Moments) -> StudentT:
+        """By the matrix determinant lemma, so that no row needs a factorisation of its own."""
+        others = jnp.maximum(stats.count - 1, 0)
+        kappa, nu, (root, now, _) = self.kappa + others, self.nu + others, self._roots(stats)
+        log_peak = self._log_peak_of_t(kappa, nu, now) + nu * log_det(now, root)
+        root *= jnp.where(others > 0, jnp.sqrt((kappa + 1) / kappa), 0)
+        return StudentT(root, self._posterior(stats).mean, nu / 2, log_peak)
+
+    def log_member_predictive(self, predictor: StudentT, row: Array) -> Array:
+        share = squared_distance(predictor.root, row.reshape(self.mean.shape), predictor.center)
+        most = 1 - jnp.finfo(share.dtype).eps
+        return predictor.log_peak + predictor.power * jnp.log1p(-jnp.minimum(share, most)).sum()
 
     def sample_parameters(self, key: Array, stats: Moments) -> Parameters:
         posterior = self._posterior(stats)
