@@ -41,6 +41,19 @@ def iteration(rows, truth, length, r=None, **options):
     return seconds, compiled.memory_analysis().temp_size_in_bytes
 
 
+def our_scan(rows, truth, sweeps):
+    """Seconds a row, for the textbook one-point sweep."""
+    textbook = {"law": "exchangeable", "moves": ("collapsed",), "alpha": 1.0}
+    return iteration(rows, truth, sweeps, 1.0, **textbook)[0] / len(rows)
+
+
+def pylace_scan(engine, num_rows, sweeps):
+    import lace
+
+    one_point = [lace.StateTransition.row_assignment(lace.RowKernel.gibbs())]
+    return advance(engine, sweeps, one_point) / sweeps / num_rows
+
+
 def ours(problem):
     warnings.simplefilter("ignore", pdp_jax.ConvergenceWarning)
     rows, truth = data(problem)
@@ -52,15 +65,12 @@ def ours(problem):
         runs.append((result.seconds, adjusted_rand_score(truth, result.labels), cores))
     (warm, ari, cores), peak = np.median(runs[1:], 0), peak_bytes()
     step = iteration(rows, truth, problem["peer_block"])[0]
-    textbook = {"law": "exchangeable", "moves": ("collapsed",), "alpha": 1.0}
-    scan = iteration(rows, truth, problem["sweeps"], 1.0, **textbook)[0]
-    return _row(ari, runs[0][0], warm, step, scan / len(rows), cores, peak)
+    scan = our_scan(rows, truth, problem["sweeps"])
+    return _row(ari, runs[0][0], warm, step, scan, cores, peak)
 
 
 def pylace(problem):
     """The clock stops while the true labels say whether it may finish, which favours it."""
-    import lace
-
     rows, truth = data(problem)
     runs = []
     for seed in (0, *range(problem["seeds"])):
@@ -76,9 +86,8 @@ def pylace(problem):
             (seconds, ari, took / problem["peer_block"], (time.process_time() - busy) / took)
         )
     warm, ari, step, cores = np.median(runs[1:], 0)
-    one_point = [lace.StateTransition.row_assignment(lace.RowKernel.gibbs())]
-    scan = advance(engine, problem["sweeps"], one_point) / problem["sweeps"]
-    return _row(ari, runs[0][0], warm, step, scan / len(rows), cores, peak_bytes())
+    scan = pylace_scan(engine, len(rows), problem["sweeps"])
+    return _row(ari, runs[0][0], warm, step, scan, cores, peak_bytes())
 
 
 def _row(ari, cold, warm, step, point, cores, peak):
@@ -108,9 +117,10 @@ def overlapping(seed):
     return centers + rng.normal(size=centers.shape), truth
 
 
-def _rates(traces, seconds, ari):
+def _rates(traces, seconds, scan, ari):
     each = (diagnostics.ess(np.array(trace)) / seconds for trace in traces)
-    return dict(zip(("ess_k_per_s", "ess_log_joint_per_s"), each, strict=True)) | {"ari": ari}
+    rates = dict(zip(("ess_k_per_s", "ess_log_joint_per_s"), each, strict=True))
+    return rates | {"scan_rows_per_us": 1e-6 / scan, "ari": ari}
 
 
 def our_mixing(seed):
@@ -121,7 +131,7 @@ def our_mixing(seed):
         result = pdp_jax.fit(rows, num_warmup=length // 4, num_samples=length, progress=False)
     traces = result.posterior["num_clusters"], result.posterior["log_joint"]
     ari = np.mean([adjusted_rand_score(truth, z) for z in result.draws[:, -1]])
-    return _rates(traces, result.seconds, ari)
+    return _rates(traces, result.seconds, our_scan(rows, truth, 50), ari)
 
 
 def pylace_mixing(seed):
@@ -137,7 +147,7 @@ def pylace_mixing(seed):
             counts[-1].append(max(engine.row_assignments(0)[0]) + 1)
         scores.append(engine.diagnostics()["score_0"].to_numpy()[-length:])
         aris.append(adjusted_rand_score(truth, engine.row_assignments(0)[0]))
-    return _rates((counts, scores), seconds, np.mean(aris))
+    return _rates((counts, scores), seconds, pylace_scan(engine, len(rows), 50), np.mean(aris))
 
 
 def mixing():

@@ -83,6 +83,15 @@ def test_a_member_of_a_tiny_cluster_is_scored_given_the_others(covariance, size)
     np.testing.assert_allclose(*both(x), atol=2e-3)
 
 
+@pytest.mark.parametrize("x64", [False, True])
+def test_uniforms_are_those_of_jax(x64):
+    with jax.enable_x64(x64):
+        key = jax.random.key(7)
+        np.testing.assert_array_equal(
+            variates.uniforms(key, (999,))[0], jax.random.uniform(key, 999)
+        )
+
+
 def test_statistics_of_many_rows_far_from_the_origin():
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=300_000)
