@@ -11,7 +11,6 @@ MOVES = ("collapsed", "split_merge", "parallel")
 _SCAN_POINTS = 128
 _SMALL = 8
 _MAX_POINTS_FOR_SCAN = 3072
-_FEW_POINTS = 512
 _MANY_POINTS = 20_480
 
 
@@ -69,7 +68,7 @@ def schedule(
     # Every pair costs a pass over the rows.
     num_pairs = num_slots // (8 if num_points > _MANY_POINTS else 4)
     num_pairs = max(2, min(num_pairs, 2**13 // stats_size))
-    rounds = 1 if isinstance(law, ExchangeableLaw) or num_points > _FEW_POINTS else 3
+    rounds = 1 if isinstance(law, ExchangeableLaw) or num_points > _MANY_POINTS else 3
     if num_points == 1:
         return Schedule(0, 0, 0, False, rounds, small)
     return Schedule(scan_length, split_rounds, num_pairs, "parallel" in moves, rounds, small)
