@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from pdp_jax.priors.distributions import PoweredDirichletProcess as PoweredDirichletProcess
     from pdp_jax.results import FitResult as FitResult
     from pdp_jax.sweeps import SweepResult as SweepResult
+    from pdp_jax.topics.estimator import PoweredLDA as PoweredLDA
 
 # Names load on first use, so that `pdp-jax --help` does not wait for JAX.
 _HOMES = {
@@ -46,6 +47,7 @@ _HOMES = {
     "PDPGuide": "infer.guide",
     "PitmanYorProcess": "priors.distributions",
     "PoweredDirichletProcess": "priors.distributions",
+    "PoweredLDA": "topics.estimator",
     "SlowModelWarning": "diagnostics",
     "SweepResult": "sweeps",
     "compare": "comparison",

@@ -14,7 +14,8 @@ from pdp_jax.likelihoods.base import Likelihood, Stats, stats_size, summarize
 from pdp_jax.model import MAX_NORMALIZED_ROWS
 from pdp_jax.predictive import Draws, Predictive, leave_one_out, slots_for
 from pdp_jax.priors.laws import Law
-from pdp_jax.problem import Options, Problem, traces, warn
+from pdp_jax.notices import warn
+from pdp_jax.problem import Options, Problem, traces
 from pdp_jax.pytrees import take
 from pdp_jax.summary import agree_on_copies, largest_first, renumber
 from pdp_jax.variational import bound, kernel, runs

@@ -35,6 +35,14 @@ def scalar(name: str, value: Any, rule: str = "finite") -> float:
     return float(array)
 
 
+def powers(r: Any) -> np.ndarray:
+    """The values of a sweep, as a vector."""
+    array = np.atleast_1d(real("r", r))
+    if array.ndim != 1 or not len(array):
+        raise ValueError(f"r must be a list of one or more numbers; got shape {array.shape}")
+    return array
+
+
 def parameter(name: str, value: Any) -> None:
     """Check a parameter of a prior. Traced values cannot be seen, and pass."""
     if not isinstance(value, jax.core.Tracer):

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from pdp_jax import diagnostics
 from pdp_jax.metrics import adjusted_rand_index
-from pdp_jax.problem import warn
+from pdp_jax.notices import warn
 from pdp_jax.results import FitResult
 from pdp_jax.summary import variation_of_information
 

@@ -99,9 +99,7 @@ def sweep(
     """
     arguments = inspect.signature(fit).bind(X, alpha=alpha, **options)
     arguments.apply_defaults()
-    powers = np.atleast_1d(checks.real("r", r))
-    if powers.ndim != 1 or not len(powers):
-        raise ValueError(f"r must be a list of one or more numbers; got shape {powers.shape}")
+    powers = checks.powers(r)
     if labels is not None:
         labels = inputs.as_labels("labels", labels, len(X))
     return SweepResult(powers, _fit_each(X, powers, Options.of(arguments.arguments)), labels)

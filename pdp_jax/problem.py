@@ -1,7 +1,5 @@
 """What both methods start from: the checked arguments, the encoded rows, and a prior for each r."""
 
-import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -15,6 +13,7 @@ from pdp_jax import checks, diagnostics, inputs
 from pdp_jax.dataset import Dataset
 from pdp_jax.likelihoods.base import Family, Likelihood
 from pdp_jax.model import make_laws
+from pdp_jax.notices import progress_bar, warn
 from pdp_jax.priors.laws import Law
 
 ONLY_FOR = {
@@ -69,8 +68,7 @@ class Options:
 
     def bar(self, total: int | None, description: str) -> tqdm:
         """A progress bar, hidden unless it is wanted."""
-        hidden = None if self.progress is None else not self.progress
-        return tqdm(total=total, desc=description, disable=hidden)
+        return progress_bar(self.progress, total, description)
 
 
 class Problem:
@@ -133,14 +131,6 @@ class Problem:
                 "clusters; raise max_clusters, or leave it out",
                 diagnostics.ClusterLimitWarning,
             )
-
-
-def warn(message: str, category: type[Warning]) -> None:
-    """Warn at the line that called into this package."""
-    level = 1
-    while sys._getframe(level).f_globals.get("__name__", "").startswith("pdp_jax."):
-        level += 1
-    warnings.warn(message, category, stacklevel=level + 1)
 
 
 def traces(

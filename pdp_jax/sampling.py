@@ -12,7 +12,8 @@ from pdp_jax.dataset import Dataset
 from pdp_jax.gibbs.schedule import check_moves
 from pdp_jax.likelihoods.base import Likelihood, Stats, stats_size, summarize
 from pdp_jax.predictive import Draws, Predictive, leave_one_out
-from pdp_jax.problem import Options, Problem, traces, warn
+from pdp_jax.notices import warn
+from pdp_jax.problem import Options, Problem, traces
 from pdp_jax.pytrees import take
 from pdp_jax.summary import num_summarized, renumber, summarize_draws
 

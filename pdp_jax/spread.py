@@ -26,7 +26,8 @@ def in_batches(function: Callable[[Any], Any], runs: Any, batch_size: int) -> An
     return lax.map(function, runs, batch_size=batch_size if batch_size > 1 else None)
 
 
-def _num_cores() -> int:
+def num_cores() -> int:
+    """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -52,7 +53,7 @@ class Spread:
         if jax.process_count() == 1:
             devices = devices[:count]
         threaded = len(devices) == 1 and device.platform == "cpu"
-        self.count, self.size = count, -(-count // (_num_cores() if threaded else len(devices)))
+        self.count, self.size = count, -(-count // (num_cores() if threaded else len(devices)))
         self._groups = -(-count // self.size) if threaded else len(devices)
         # A CPU runs a few as fast in turn, and they compile a quarter faster without `vmap`.
         self._vmapped = device.platform != "cpu" or self.size > _FEW

@@ -47,21 +47,31 @@ def normal(u: Array) -> Array:
     return math.sqrt(2) * lax.erf_inv(2 * u - 1)
 
 
+def gamma_attempt(
+    u_normal: Array, u_accept: Array, u_scale: Array, shape: Array
+) -> tuple[Array, Array]:
+    """A value, and whether it is accepted; if so it is a Gamma(shape, 1) variate.
+
+    This is one round of Marsaglia and Tsang's (2000) rejection method for shape + 1, scaled down
+    to shape. It fails less than one time in 20.
+    """
+    d, z = shape + 2 / 3, normal(u_normal)
+    t = jnp.maximum(z * lax.rsqrt(9 * d), -1.0)
+    excess = t * (3 + t * (3 + t))  # (1 + t)^3 - 1, which would cancel for large shapes
+    accepted = jnp.log(u_accept) < z**2 / 2 + d * (3 * jnp.log1p(t) - excess)
+    return d * (1 + excess) * jnp.exp(jnp.log(u_scale) / shape), accepted
+
+
 def gamma(u: Array, shape: Array) -> Array:
     """Gamma(shape, 1) variates from uniforms with a leading axis of `GAMMA_UNIFORMS`.
 
-    Marsaglia and Tsang's (2000) rejection method for shape + 1, scaled down to shape. Each
-    attempt fails less than one time in 20, so all fail less often than a float32 uniform is 0.
+    All attempts fail less often than a float32 uniform is 0.
     """
-    d = shape + 2 / 3
-    z = normal(u[:_ATTEMPTS])
-    t = jnp.maximum(z * lax.rsqrt(9 * d), -1.0)
-    excess = t * (3 + t * (3 + t))  # (1 + t)^3 - 1, which would cancel for large shapes
-    accepted = jnp.log(u[_ATTEMPTS:-1]) < z**2 / 2 + d * (3 * jnp.log1p(t) - excess)
-    value = d
+    values, accepted = gamma_attempt(u[:_ATTEMPTS], u[_ATTEMPTS:-1], u[-1], shape)
+    value = jnp.broadcast_to(shape, values.shape[1:])
     for attempt in range(_ATTEMPTS):
-        value = jnp.where(accepted[attempt], d * (1 + excess[attempt]), value)
-    return value * u[-1] ** (1 / shape)
+        value = jnp.where(accepted[attempt], values[attempt], value)
+    return value
 
 
 def integer(u: Array, stop: Array | int) -> Array:

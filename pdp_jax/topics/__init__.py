@@ -1,0 +1,1 @@
+"""Topic models with a powered prior on each document's topic counts."""
