@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from pdp_jax.diagnostics import ConvergenceWarning as ConvergenceWarning
     from pdp_jax.diagnostics import MismatchWarning as MismatchWarning
     from pdp_jax.diagnostics import SlowModelWarning as SlowModelWarning
+    from pdp_jax.documents.families import CompoundMultinomial as CompoundMultinomial
+    from pdp_jax.documents.families import Multinomial as Multinomial
+    from pdp_jax.documents.results import DocumentResult as DocumentResult
     from pdp_jax.fitting import fit as fit
     from pdp_jax.fitting import sweep as sweep
     from pdp_jax.infer.collapsed import Collapsed as Collapsed
@@ -36,12 +39,15 @@ _HOMES = {
     "ClusterLimitWarning": "diagnostics",
     "Collapsed": "infer.collapsed",
     "Comparison": "comparison",
+    "CompoundMultinomial": "documents.families",
     "ConvergenceWarning": "diagnostics",
+    "DocumentResult": "documents.results",
     "ExchangeablePoweredProcess": "priors.distributions",
     "FitResult": "results",
     "Gaussian": "likelihoods.gaussian",
     "Likelihood": "likelihoods.base",
     "MismatchWarning": "diagnostics",
+    "Multinomial": "documents.families",
     "PDPELBO": "infer.objective",
     "PDPGibbs": "infer.kernel",
     "PDPGuide": "infer.guide",

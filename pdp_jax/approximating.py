@@ -12,9 +12,9 @@ from jax import Array, lax
 from pdp_jax import checks, diagnostics, inputs, partitions, starts
 from pdp_jax.likelihoods.base import Likelihood, Stats, stats_size, summarize
 from pdp_jax.model import MAX_NORMALIZED_ROWS
+from pdp_jax.notices import warn
 from pdp_jax.predictive import Draws, Predictive, leave_one_out, slots_for
 from pdp_jax.priors.laws import Law
-from pdp_jax.notices import warn
 from pdp_jax.problem import Options, Problem, traces
 from pdp_jax.pytrees import take
 from pdp_jax.summary import agree_on_copies, largest_first, renumber
@@ -28,7 +28,7 @@ _BATCH_SIZE = 8192
 _NUM_BATCHES = 200
 _SAMPLE_BATCHES = 8
 _MIN_SAMPLE = 4096
-_MAX_STEPS = 1000
+MAX_STEPS = 1000
 _MAX_STORED_LABELS = 2**22
 _MAX_CELLS_FOR_TWO_STARTS = 2**21
 
@@ -138,7 +138,7 @@ def _rates(options: Options) -> np.ndarray:
 
 def run(X: Any, powers: np.ndarray | None, options: Options) -> tuple[Problem, list[MeanField]]:
     """Fit each of `powers`, or once with r learned."""
-    moves, max_steps = kernel.check_moves(options.moves), options.count("max_steps", _MAX_STEPS)
+    moves, max_steps = kernel.check_moves(options.moves), options.count("max_steps", MAX_STEPS)
     bound.check_r(powers)
     num_rows = len(inputs.as_cells(X))
     scheduled = options.schedule is not None or options.num_batches is not None
@@ -150,7 +150,7 @@ def run(X: Any, powers: np.ndarray | None, options: Options) -> tuple[Problem, l
             f"schedule and num_batches apply to minibatches; give a batch_size below {num_rows:,}"
         )
     rates = _rates(options) if batched else np.zeros(0)
-    num_draws = options.count("num_samples", np.clip(_MAX_STORED_LABELS // num_rows, 4, 1000))
+    count = options.count("num_samples", np.clip(_MAX_STORED_LABELS // num_rows, 4, 1000))
     sample_size = min(num_rows, max(_MIN_SAMPLE, _SAMPLE_BATCHES * batch_size))
     problem = Problem(X, powers, options, sample_size if batched else None)
     data, seed = problem.data, int(problem.rng.integers(2**32))
@@ -169,9 +169,7 @@ def run(X: Any, powers: np.ndarray | None, options: Options) -> tuple[Problem, l
 
         def whole() -> Iterator[MeanField]:
             for now, elbo_trace, _ in ended:
-                weights = np.asarray(now.weights)[positions]
-                reading = Reading(num_rows, weights.shape[1], num_draws, seed)
-                reading.add(0, weights, agree_on_copies(weights.argmax(1), np.asarray(data.x)))
+                reading = read(data, np.asarray(now.weights)[positions], count, seed)
                 yield MeanField(problem, reading, now.summary, now.optimum, elbo_trace)
 
         def extended() -> Iterator[MeanField]:
@@ -182,7 +180,7 @@ def run(X: Any, powers: np.ndarray | None, options: Options) -> tuple[Problem, l
                 problem.learned,
                 batch_size,
                 rates.astype(data.dtype),
-                num_draws,
+                count,
                 seed,
                 lambda x, laws: climb(x, laws, (), None)[0],
                 bar.update,
@@ -194,14 +192,26 @@ def run(X: Any, powers: np.ndarray | None, options: Options) -> tuple[Problem, l
         fits = list(extended() if batched else whole())
 
     for i, found in enumerate(fits):
-        problem.check_limit(i, found.num_clusters_trace)
-        if not ended[i].converged:
-            warn(
-                f"the ELBO{problem.where(i)} could still rise after max_steps={max_steps}; "
-                "raise max_steps",
-                diagnostics.ConvergenceWarning,
-            )
+        check(problem, i, found, ended[i].converged, max_steps)
     return problem, fits
+
+
+def read(data: Any, weights: np.ndarray, count: int, seed: int) -> Reading:
+    """The labels and `count` draws of (N, T) weights in the caller's order."""
+    reading = Reading(len(weights), weights.shape[1], count, seed)
+    reading.add(0, weights, agree_on_copies(weights.argmax(1), data.identity))
+    return reading
+
+
+def check(problem: Problem, index: int, found: MeanField, converged: bool, max_steps: int) -> None:
+    """Warn if one fit ran out of slots or of steps."""
+    problem.check_limit(index, found.num_clusters_trace)
+    if not converged:
+        warn(
+            f"the ELBO{problem.where(index)} could still rise after max_steps={max_steps}; "
+            "raise max_steps",
+            diagnostics.ConvergenceWarning,
+        )
 
 
 def _climb(

@@ -34,11 +34,17 @@ class Record(NamedTuple):
     info: GibbsInfo
 
 
-@partial(jax.jit, static_argnames="moves")
+@partial(jax.jit, static_argnames=("kernel", "moves"))
 def _iterate(
-    key: Array, state: GibbsState, x: Array, index: Array, adapt: Array, moves: Sequence[str] | None
+    key: Array,
+    state: GibbsState,
+    x: Array,
+    index: Array,
+    adapt: Array,
+    kernel: Any,
+    moves: Sequence[str] | None,
 ) -> tuple[GibbsState, Record]:
-    state, info = gibbs.step(jax.random.fold_in(key, index), state, x, moves=moves, adapt=adapt)
+    state, info = kernel.step(jax.random.fold_in(key, index), state, x, moves=moves, adapt=adapt)
     return state, Record(state.labels, state.law, state.likelihood, info)
 
 
@@ -53,7 +59,7 @@ class _Leg(NamedTuple):
 
 
 def _advance(
-    leg: _Leg, x: Array, moves: Sequence[str] | None, batch_size: int, capacity: int
+    leg: _Leg, x: Array, kernel: Any, moves: Sequence[str] | None, batch_size: int, capacity: int
 ) -> tuple[Array, GibbsState, Record]:
     """Up to `capacity` iterations of a group of chains, stopping early if slots run out."""
     keys = jax.random.wrap_key_data(leg.seeds, impl="threefry2x32")
@@ -64,22 +70,23 @@ def _advance(
     ) -> tuple[Array, GibbsState, Record, Array]:
         done, states, records, _ = carry
         states, record = in_batches(
-            lambda chain: _iterate(*chain, x, first + done, adapt, moves),
+            lambda chain: _iterate(*chain, x, first + done, adapt, kernel, moves),
             (keys, states),
             batch_size,
         )
         records = jax.tree.map(lambda kept, new: kept.at[:, done].set(new), records, record)
         return done + 1, states, records, record.info.overflow.any()
 
-    shapes = _iterate.eval_shape(keys[0], take(leg.states, 0), x, first, adapt, moves)[1]
+    shapes = _iterate.eval_shape(keys[0], take(leg.states, 0), x, first, adapt, kernel, moves)[1]
     records = jax.tree.map(lambda s: jnp.zeros((len(keys), capacity, *s.shape), s.dtype), shapes)
     start = (jnp.zeros_like(length), leg.states, records, jnp.array(False))
     done, states, records, _ = lax.while_loop(lambda now: (now[0] < length) & ~now[3], body, start)
     return jnp.full(len(keys), done), states, records
 
 
-@partial(jax.jit, static_argnames=("num_slots", "learned"))
+@partial(jax.jit, static_argnames=("kernel", "num_slots", "learned"))
 def _init(
+    kernel: Any,
     x: Array,
     laws: Law,
     likelihood: Likelihood,
@@ -88,7 +95,7 @@ def _init(
     learned: tuple[str, ...],
 ) -> GibbsState:
     return jax.vmap(
-        lambda law: gibbs.init(
+        lambda law: kernel.init(
             x, law, likelihood, num_slots=num_slots, labels=labels, learn=learned
         )
     )(laws)
@@ -110,22 +117,28 @@ class Chains:
         report: Called with the number of iterations just finished.
     """
 
+    kernel: Any = gibbs
+    """The module whose `init` and `step` are run."""
+
     def __init__(
         self,
         seeds: np.ndarray,
         laws: Law,
         learned: tuple[str, ...],
-        likelihood: Likelihood,
-        x: np.ndarray,
+        likelihood: Any,
+        x: Any,
         moves: tuple[str, ...] | None,
         report: Callable[[int], object],
     ) -> None:
         self.seeds, self.laws, self.learned = seeds, laws, learned
         self.likelihood, self.moves, self.report = likelihood, moves, report
         self.num_rows = len(x)
-        self.x = jax.device_put(pad_rows(x, padded_size(len(x), laws, learned)))
+        self.x = self._placed(x)
         self.num_slots = 0
         self._iteration, self._per_call, self._spread = 0, 1, Spread(len(seeds), self.x)
+
+    def _placed(self, x: Any) -> Any:
+        return jax.device_put(pad_rows(x, padded_size(len(x), self.laws, self.learned)))
 
     def warm_up(self, starts: Sequence[np.ndarray], num_warmup: int, group: int) -> GibbsState:
         """Find the posterior's main mode and tune the moves.
@@ -163,7 +176,9 @@ class Chains:
 
     def _start(self, labels: np.ndarray) -> GibbsState:
         labels = pad_labels(labels, len(self.x))
-        states = _init(self.x, self.laws, self.likelihood, labels, self.num_slots, self.learned)
+        states = _init(
+            self.kernel, self.x, self.laws, self.likelihood, labels, self.num_slots, self.learned
+        )
         return jax.device_get(states)
 
     def _grown(self, states: GibbsState) -> GibbsState:
@@ -204,20 +219,21 @@ class Chains:
     def _leg(self, states: GibbsState, length: int, adapt: float, capacity: int) -> Any:
         settings = np.int32(self._iteration), np.int32(length), np.asarray(adapt, self.x.dtype)
         leg = _Leg(self.seeds, states, *(np.full(len(self.seeds), value) for value in settings))
-        options = {"moves": self.moves, "batch_size": self._batch_size, "capacity": capacity}
-        return self._spread(_advance, leg, **options)
+        options = {"moves": self.moves, "batch_size": self._batch_size(), "capacity": capacity}
+        return self._spread(_advance, leg, kernel=self.kernel, **options)
 
     def _reserve(self, num_clusters: int) -> None:
-        """Choose the slots, and how many chains then fit in memory at once.
+        wanted = 2 ** int(np.ceil(np.log2(self._room(num_clusters))))
+        self.num_slots = min(wanted, len(self.x), self.laws.max_clusters or len(self.x))
 
-        Each new number of slots compiles again, so small problems get room to spare.
-        """
+    def _room(self, num_clusters: int) -> float:
+        """Each new number of slots compiles again, so small problems get room to spare."""
+        small = len(self.x) * stats_size(self.likelihood, self.x) < 2**16
+        return max(_MIN_SLOTS * (1 + small), num_clusters * (1.5 if small else 1.25))
+
+    def _batch_size(self) -> int:
+        """How many chains fit in memory at once."""
         num_points, size = len(self.x), stats_size(self.likelihood, self.x)
-        small = num_points * size < 2**16
-        wanted = max(_MIN_SLOTS * (1 + small), num_clusters * (1.5 if small else 1.25))
-        self.num_slots = min(
-            2 ** int(np.ceil(np.log2(wanted))), num_points, self.laws.max_clusters or num_points
-        )
         block = min(num_points, block_size(self.likelihood, self.x))
         cells = num_points * (2 * self.num_slots + 60) + 16 * size * (self.num_slots + block // 4)
-        self._batch_size = self._spread.batch_size(cells)
+        return self._spread.batch_size(cells)

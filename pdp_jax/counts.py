@@ -74,9 +74,7 @@ class Tokens(NamedTuple):
 
 def fingerprints(counts: sparse.csr_array) -> np.ndarray:
     """A hash of each document, to give it the same random numbers in any company."""
-    return (counts @ np.random.default_rng(0).integers(2**32, size=counts.shape[1])).astype(
-        np.uint32
-    )
+    return (counts @ np.random.default_rng(0).integers(2**52, size=counts.shape[1])) % 2**52
 
 
 def warn_of_empty(counts: sparse.csr_array) -> np.ndarray:

@@ -77,6 +77,11 @@ class Dataset:
             x[block] = self.read(block)
         return jax.device_put(x)
 
+    @property
+    def identity(self) -> np.ndarray:
+        """A row for each row, equal only where they are."""
+        return np.asarray(self.x)
+
     def encode(self, X: Any) -> np.ndarray:
         """New rows, checked against the fitted columns. Data frames are matched by name."""
         names = inputs.column_names(X)

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pdp_jax import checks, inputs
+from pdp_jax.documents.families import Multinomial
+from pdp_jax.documents.results import DocumentResult
 from pdp_jax.likelihoods.base import Family
 from pdp_jax.likelihoods.gaussian import Gaussian
 from pdp_jax.problem import Options
@@ -17,7 +19,7 @@ from pdp_jax.results import FitResult
 from pdp_jax.sweeps import SweepResult
 
 # Each method's module loads on first use, so that a Gibbs fit does not wait for Optax.
-_ENGINES = {"gibbs": "pdp_jax.sampling", "variational": "pdp_jax.approximating"}
+_ENGINES = {"gibbs": "sampling", "variational": "approximating"}
 
 
 def fit(
@@ -28,7 +30,7 @@ def fit(
     law: str = "sequential",
     discount: float | None = None,
     max_clusters: int | None = None,
-    likelihood: Family = Gaussian(),  # noqa: B008 (frozen)
+    likelihood: Family | Multinomial = Gaussian(),  # noqa: B008 (frozen)
     method: str = "gibbs",
     moves: Sequence[str] | None = None,
     order: str = "shuffled",
@@ -48,12 +50,14 @@ def fit(
 
     Args:
         X: (N, D) array or data frame of finite numbers, in any units. A vector is one column.
+            For documents, a matrix of word counts, sparse or dense.
         r: The power, any real number, or from 0 to 2 for a variational fit; None learns it.
         alpha: The concentration, above 0; None learns it.
         law: The prior: "sequential" (`PoweredDirichletProcess`), "exchangeable" or "pitman-yor".
         discount: For "pitman-yor", at least 0 and below 1; None learns it.
         max_clusters: Truncates the prior. With None, slots grow as they fill.
-        likelihood: A `Gaussian`, or an instance of your own `Likelihood`.
+        likelihood: A `Gaussian`, or an instance of your own `Likelihood`. For documents, a
+            `CompoundMultinomial` or a `Multinomial`, which give a `DocumentResult`.
         method: "gibbs" for exact MCMC, or "variational" for a fast approximation.
         moves: For Gibbs, some of "collapsed", "split_merge" and "parallel"; None chooses by size.
             For a variational fit, some of "merge", "birth" and "delete"; None is all.
@@ -101,12 +105,17 @@ def sweep(
     arguments.apply_defaults()
     powers = checks.powers(r)
     if labels is not None:
-        labels = inputs.as_labels("labels", labels, len(X))
+        labels = inputs.as_labels("labels", labels, X.shape[0] if hasattr(X, "shape") else len(X))
     return SweepResult(powers, _fit_each(X, powers, Options.of(arguments.arguments)), labels)
 
 
 def _fit_each(X: Any, powers: np.ndarray | None, options: Options) -> list[FitResult]:
     began = time.perf_counter()
-    problem, fits = importlib.import_module(_ENGINES[options.method]).run(X, powers, options)
+    documents = isinstance(options.likelihood, Multinomial)
+    home = "pdp_jax.documents" if documents else "pdp_jax"
+    problem, fits = importlib.import_module(f"{home}.{_ENGINES[options.method]}").run(
+        X, powers, options
+    )
     seconds = (time.perf_counter() - began) / len(fits)
-    return [FitResult(problem, i, found, seconds) for i, found in enumerate(fits)]
+    result_type = DocumentResult if documents else FitResult
+    return [result_type(problem, i, found, seconds) for i, found in enumerate(fits)]

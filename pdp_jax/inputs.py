@@ -32,7 +32,10 @@ def column_names(X: Any) -> list[str] | None:
 def as_cells(X: Any) -> np.ndarray:
     """An (N, D) array, not copied if it is one already. A vector is one column."""
     if hasattr(X, "toarray"):
-        raise ValueError("X is sparse; pass a dense array, such as X.toarray()")
+        raise ValueError(
+            "X is sparse; for word counts give likelihood=CompoundMultinomial() or Multinomial(), "
+            "and for measurements pass X.toarray()"
+        )
     try:
         cells = np.ma.filled(X.astype(float), np.nan) if np.ma.isMA(X) else np.asarray(X)
     except ValueError as error:

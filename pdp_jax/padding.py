@@ -13,13 +13,16 @@ _LEAST_SIZE = 64
 
 
 def padded_size(num_rows: int, law: Law, learned: tuple[str, ...]) -> int:
-    """One of four sizes in each octave, or of eight where the waste would cost more."""
+    """The number of rows, rounded up if the law allows it."""
     # Z_N depends on N, and the sums for extreme r run backwards from the last row.
     rigid = (isinstance(law, ExchangeableLaw) and learned) or not getattr(law, "moderate", True)
-    if rigid or num_rows < _MIN_ROWS:
-        return num_rows
-    step = 2 ** (num_rows.bit_length() - 3 - (num_rows > 2**14))
-    return max(_LEAST_SIZE, -(-num_rows // step) * step)
+    return num_rows if rigid or num_rows < _MIN_ROWS else round_up(num_rows)
+
+
+def round_up(size: int) -> int:
+    """One of four sizes in each octave, or of eight where the waste would cost more."""
+    step = 2 ** max(size.bit_length() - 3 - (size > 2**14), 0)
+    return max(_LEAST_SIZE, -(-size // step) * step)
 
 
 def pad_rows(x: np.ndarray, size: int) -> np.ndarray:

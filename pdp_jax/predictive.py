@@ -24,7 +24,7 @@ class Draws(NamedTuple):
 
     labels: Any
     law: Law
-    likelihood: Likelihood
+    likelihood: Any
 
     def pooled(self) -> "Draws":
         """The draws of all chains, from draws with leading axes (chains, samples)."""
@@ -43,7 +43,8 @@ class _Mixture(NamedTuple):
     occupied: Array
 
 
-def _log_shares(law: Law, sizes: Array) -> Array:
+def log_shares(law: Law, sizes: Array) -> Array:
+    """The log probability that one more row takes each slot."""
     return jax.nn.log_softmax(law.log_slot_weights(sizes))
 
 
@@ -53,7 +54,7 @@ def slots_for(labels: np.ndarray) -> int:
 
 
 def _mixture(law: Law, likelihood: Likelihood, stats: Stats, sizes: Array) -> _Mixture:
-    return _Mixture(likelihood, densities(likelihood, stats), _log_shares(law, sizes), sizes > 0)
+    return _Mixture(likelihood, densities(likelihood, stats), log_shares(law, sizes), sizes > 0)
 
 
 @partial(jax.jit, static_argnums=2)
@@ -182,7 +183,7 @@ def _leave_one_out(x: Array, draws: Draws, points: Array, num_slots: int) -> Arr
             row, label, scores = inputs
             rest = likelihood.combine(take(stats, label), likelihood.statistics(row), -1)
             own = likelihood.log_predictive(likelihood.predictor(rest, normalized=True), row)
-            shares = _log_shares(draw.law, sizes - (slots == label))
+            shares = log_shares(draw.law, sizes - (slots == label))
             return logsumexp(jnp.where(slots == label, own, scores) + shares)
 
         scores = score(likelihood.log_predictive, densities(likelihood, stats), x[points]).T

@@ -11,7 +11,8 @@ from tqdm.auto import tqdm
 
 from pdp_jax import checks, diagnostics, inputs
 from pdp_jax.dataset import Dataset
-from pdp_jax.likelihoods.base import Family, Likelihood
+from pdp_jax.documents.families import Multinomial
+from pdp_jax.likelihoods.base import Likelihood
 from pdp_jax.model import make_laws
 from pdp_jax.notices import progress_bar, warn
 from pdp_jax.priors.laws import Law
@@ -30,7 +31,7 @@ class Options:
     law: str
     discount: float | None
     max_clusters: int | None
-    likelihood: Family
+    likelihood: Any
     method: str
     moves: Sequence[str] | None
     order: str
@@ -54,7 +55,8 @@ class Options:
     def __post_init__(self) -> None:
         checks.choice("method", self.method, ONLY_FOR)
         checks.choice("order", self.order, ("shuffled", "given"))
-        checks.family(self.likelihood)
+        if not isinstance(self.likelihood, Multinomial):
+            checks.family(self.likelihood)
         checks.count("seed", self.seed, 0)
         for method, names in ONLY_FOR.items():
             for name in names:
@@ -74,6 +76,8 @@ class Options:
 class Problem:
     """One fit for each of `powers`, or one with r learned.
 
+    `X` is the user's rows, or `Documents`.
+
     Attributes:
         order: (N,) the order in which the prior sees the rows.
         sample: With a `sample_size`, so many random rows in that order; `data` then has no copy.
@@ -88,7 +92,8 @@ class Problem:
         self.powers, self.options = powers, options
         self.num_fits = 1 if powers is None else len(powers)
         self.rng = np.random.default_rng(options.seed)
-        num_rows = len(inputs.as_cells(X))
+        prepared = isinstance(options.likelihood, Multinomial)
+        num_rows = X.num_rows if prepared else len(inputs.as_cells(X))
         self._given: dict[str, Any] = {
             name: None if value is None else checks.scalar(name, value)
             for name, value in (("alpha", options.alpha), ("discount", options.discount))
@@ -107,7 +112,7 @@ class Problem:
         self.sample = None
         if sample_size is not None:
             self.sample = self.order[np.sort(self.rng.choice(num_rows, sample_size, replace=False))]
-        self.data = Dataset(X, options.likelihood, self.sample)
+        self.data: Any = X if prepared else Dataset(X, options.likelihood, self.sample)
         self.likelihood = self.data.likelihood
         for name, reason in self.data.columns.dropped.items():
             warn(f"column {name} is dropped: it is {reason}", UserWarning)

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from pdp_jax import diagnostics
-from pdp_jax.dataset import Dataset
 from pdp_jax.likelihoods.base import Likelihood, Stats
 from pdp_jax.predictive import Draws, Predictive
 from pdp_jax.problem import Problem
@@ -77,7 +76,7 @@ class FitResult:
         )
         self.draws: np.ndarray = found.draws.labels
         self.thin, self.num_warmup, self.acceptance = found.thin, found.num_warmup, found.acceptance
-        self._data: Dataset = problem.data
+        self._data = problem.data
         self._found, self._model = found, problem.model(index)
 
     @cached_property

@@ -46,8 +46,8 @@ class Spread:
     XLA uses one core for the small operations of a step, so on a CPU each group has a thread.
     """
 
-    def __init__(self, count: int, x: Array) -> None:
-        (device,) = x.devices()
+    def __init__(self, count: int, x: Any) -> None:
+        (device,) = jax.tree.leaves(x)[0].devices()
         pinned = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
         devices = [device] if pinned else jax.devices(device.platform)
         if jax.process_count() == 1:
@@ -58,9 +58,9 @@ class Spread:
         # A CPU runs a few as fast in turn, and they compile a quarter faster without `vmap`.
         self._vmapped = device.platform != "cpu" or self.size > _FEW
         self._mesh = Mesh(np.array(devices), ("runs",)) if len(devices) > 1 else None
-        self._x = x if self._mesh is None else self._placed(np.asarray(x), _SHARED)
+        self._x = x if self._mesh is None else self._placed(jax.device_get(x), _SHARED)
         limit = (device.memory_stats() or {}).get("bytes_limit", 2 * MEMORY_BUDGET) // 2
-        self._cells = limit // x.itemsize // (self._groups if threaded else 1)
+        self._cells = limit // x.dtype.itemsize // (self._groups if threaded else 1)
 
     def batch_size(self, cells: int) -> int:
         """How many runs of a group fit in memory at once, if each works on so many `cells`."""

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+_MAX_PRODUCT = 256  # Up to this length, a matrix product is the faster running sum.
 _ATTEMPTS = 6
 GAMMA_UNIFORMS = 2 * _ATTEMPTS + 1
 
@@ -82,7 +83,10 @@ def integer(u: Array, stop: Array | int) -> Array:
 def categorical(u: Array, weights: Array) -> Array:
     """Indices along the first axis, drawn in proportion to non-negative `weights`."""
     size = len(weights)
-    below = jnp.tensordot(np.tri(size, dtype=weights.dtype), weights, 1, precision="highest")
+    if size > _MAX_PRODUCT:
+        below = jnp.cumsum(weights, 0)
+    else:
+        below = jnp.tensordot(np.tri(size, dtype=weights.dtype), weights, 1, precision="highest")
     # Naming the last positive weight under the threshold, in place of counting, means that
     # rounding can never choose an index whose weight is zero.
     reached = (weights > 0) & (below - weights <= u * below[-1])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from pdp_jax import checks
 from pdp_jax.branching import when
 from pdp_jax.gibbs import collapsed, hyper, parallel, split_merge
-from pdp_jax.gibbs.schedule import schedule
+from pdp_jax.gibbs.schedule import hyper_rounds, schedule
 from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
 from pdp_jax.likelihoods.base import Likelihood, Stats, score, stats_size, summarize
 from pdp_jax.priors.distributions import PartitionDistribution, as_law
@@ -22,6 +22,8 @@ SWEEPS = ("collapsed", "parallel")
 WARMUP_ADAPT = 0.3
 _TARGET_ACCEPTANCE = 0.44
 _MIN_LOG_FRACTION = -7.0
+
+State = TypeVar("State", bound=GibbsState)
 
 
 def init(
@@ -48,9 +50,7 @@ def init(
     labels = jnp.zeros(len(x), jnp.int32) if labels is None else jnp.asarray(labels, jnp.int32)
     labels = jnp.asarray(lax.optimization_barrier(labels))  # XLA is slow to fold constants.
     stats = summarize(likelihood, x, labels, num_slots)
-    tuning = {name: jnp.zeros((), x.dtype) for name in SWEEPS}
-    tuning |= {name: jnp.full((), -1, x.dtype) for name in learn}
-    assignment = Assignment.of(labels, num_slots)
+    assignment, tuning = Assignment.of(labels, num_slots), first_tuning(learn, x.dtype)
     return GibbsState(assignment, stats, prior, likelihood.initialize(stats), tuning, tuple(learn))
 
 
@@ -78,7 +78,7 @@ def step(
     """
     assignment, stats, law, likelihood = state.assignment, state.stats, state.law, state.likelihood
     num_slots = assignment.num_slots
-    work = schedule(moves, law, len(x), num_slots, stats_size(likelihood, x))
+    work = schedule(moves, len(x), num_slots, stats_size(likelihood, x))
     tuned = {name: jnp.exp(value) for name, value in state.tuning.items()}
     keys = jax.random.split(key, 4 + num_slots + work.split_rounds)
     slot_keys, split_keys = keys[4 : 4 + num_slots], keys[4 + num_slots :]
@@ -116,21 +116,35 @@ def step(
         )
         acceptance["split_merge"], overflow = shares.mean(), overflow | refused.any()
 
-    if state.learned:
-        step_sizes = {name: tuned[name] for name in state.learned}
-        law, rates = hyper.resample_law(
-            keys[3], law, assignment.ranks, step_sizes, work.hyper_rounds
-        )
-        acceptance |= rates
-
     log_likelihood = jax.vmap(likelihood.log_marginal)(stats).sum()
-    ranks = assignment.ranks
+    state = state.replace(assignment=assignment, stats=stats, likelihood=likelihood)
+    return finish_step(keys[3], state, log_likelihood, overflow, acceptance, adapt)
+
+
+def finish_step(
+    key: Array,
+    state: State,
+    log_likelihood: Array,
+    overflow: Array,
+    acceptance: dict[str, Array],
+    adapt: ArrayLike,
+) -> tuple[State, GibbsInfo]:
+    """The part of a step that needs no data: the prior's parameters, the tuning and the report."""
+    law, ranks = state.law, state.assignment.ranks
+    if state.learned:
+        step_sizes = {name: jnp.exp(state.tuning[name]) for name in state.learned}
+        law, rates = hyper.resample_law(key, law, ranks, step_sizes, hyper_rounds(law, len(ranks)))
+        acceptance = acceptance | rates
     log_prior = law.log_prob(ranks) if state.learned else law.log_terms(ranks).sum()
-    info = GibbsInfo(
-        assignment.num_clusters, log_likelihood, log_likelihood + log_prior, overflow, acceptance
-    )
-    tuning = tune(state.tuning, acceptance, adapt)
-    return GibbsState(assignment, stats, law, likelihood, tuning, state.learned), info
+    num_clusters = state.assignment.num_clusters
+    info = GibbsInfo(num_clusters, log_likelihood, log_likelihood + log_prior, overflow, acceptance)
+    return state.replace(law=law, tuning=tune(state.tuning, acceptance, adapt)), info
+
+
+def first_tuning(learn: Sequence[str], dtype: Any) -> dict[str, Array]:
+    """Whole sweeps, and moderate steps on the parameters to `learn`."""
+    tuning = {name: jnp.zeros((), dtype) for name in SWEEPS}
+    return tuning | {name: jnp.full((), -1, dtype) for name in learn}
 
 
 def tune(

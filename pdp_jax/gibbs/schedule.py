@@ -22,7 +22,6 @@ class Schedule(NamedTuple):
         split_rounds: Split-merge moves, one after another.
         num_pairs: Proposals in each.
         parallel: Whether the parallel sweep runs.
-        hyper_rounds: Metropolis steps on each learned parameter of the prior.
         small: The collapsed sweep moves points only into and out of clusters below this size.
     """
 
@@ -30,7 +29,6 @@ class Schedule(NamedTuple):
     split_rounds: int
     num_pairs: int
     parallel: bool
-    hyper_rounds: int
     small: int | None
 
 
@@ -50,7 +48,7 @@ def check_moves(moves: Sequence[str] | str | None) -> tuple[str, ...] | None:
 
 
 def schedule(
-    moves: Sequence[str] | None, law: Law, num_points: int, num_slots: int, stats_size: int
+    moves: Sequence[str] | None, num_points: int, num_slots: int, stats_size: int
 ) -> Schedule:
     """Fit the work to the problem. Named moves run in full; None chooses by size."""
     moves = check_moves(moves)
@@ -68,7 +66,11 @@ def schedule(
     # Every pair costs a pass over the rows.
     num_pairs = num_slots // (8 if num_points > _MANY_POINTS else 4)
     num_pairs = max(2, min(num_pairs, 2**13 // stats_size))
-    rounds = 1 if isinstance(law, ExchangeableLaw) or num_points > _MANY_POINTS else 3
     if num_points == 1:
-        return Schedule(0, 0, 0, False, rounds, small)
-    return Schedule(scan_length, split_rounds, num_pairs, "parallel" in moves, rounds, small)
+        return Schedule(0, 0, 0, False, small)
+    return Schedule(scan_length, split_rounds, num_pairs, "parallel" in moves, small)
+
+
+def hyper_rounds(law: Law, num_points: int) -> int:
+    """Metropolis steps on each learned parameter of the prior."""
+    return 1 if isinstance(law, ExchangeableLaw) or num_points > _MANY_POINTS else 3

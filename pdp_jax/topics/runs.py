@@ -1,4 +1,4 @@
-"""Run the topic sampler: groups of documents on the cores of a CPU, and values of r under `vmap`."""
+"""Run the topic sampler: groups of documents on a CPU's cores, and values of r under `vmap`."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor

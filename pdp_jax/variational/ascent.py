@@ -77,7 +77,7 @@ def summarize(
     return Summary(stats, tally.count(bins, weights, positions), tally.entropy(weights))
 
 
-def _best_law(
+def best_law(
     law: Law, learned: tuple[str, ...], bins: Bins, counts: Tally, num_steps: Array | int
 ) -> tuple[Law, Array, Tally]:
     """The best law among the start and `num_steps` of the optimiser, its bound and its slopes."""
@@ -123,7 +123,7 @@ def optimize(
     """Raise the ELBO by the hyperparameters: those `learned` of the law, and the likelihood's."""
     stats = summary.stats
     likelihood = lax.fori_loop(0, _EM_STEPS, lambda _, now: now.maximize(stats), likelihood)
-    law, log_prior, slopes = _best_law(law, learned, bins, summary.tally, law_steps)
+    law, log_prior, slopes = best_law(law, learned, bins, summary.tally, law_steps)
     evidence = jnp.where(summary.sizes > 0, jax.vmap(likelihood.log_marginal)(stats), 0)
     elbo = (evidence + summary.entropy).sum() + likelihood.log_hyperprior() + log_prior
     return Optimum(law, likelihood, elbo, slopes)

@@ -1,0 +1,1 @@
+"""Clustering of documents, from a sparse matrix of word counts."""
