@@ -4,6 +4,7 @@ import sys
 from functools import partial
 
 import accelerator
+import documents
 import gibbs_speed
 import interfaces
 import user_model
@@ -20,7 +21,11 @@ SECTIONS = {
     "numpyro": user_model.main,
     "gpu": accelerator.main,
 }
-ON_REQUEST = {"gpu-check": partial(accelerator.main, 100)}
+ON_REQUEST = {
+    "gpu-check": partial(accelerator.main, 100),
+    "topics": documents.topics,
+    "documents": documents.clusters,
+}
 
 if __name__ == "__main__":
     every = SECTIONS | ON_REQUEST

@@ -22,7 +22,8 @@ def as_counts(X: Any, num_words: int | None = None) -> sparse.csr_array:
                 "X holds text, not counts; pass a documents x words matrix, such as "
                 "sklearn.feature_extraction.text.CountVectorizer().fit_transform(texts)"
             )
-        X = inputs.as_rows(X) if np.ndim(X) == 2 else np.asarray(X)
+        rows = inputs.as_rows(X)
+        X = rows if np.ndim(X) == 2 else rows[:, 0]
     if X.ndim != 2 or 0 in X.shape or X.shape[1] != (num_words or X.shape[1]):
         raise ValueError(
             f"X must have shape (documents, {num_words or 'words'}), with at least one document; "

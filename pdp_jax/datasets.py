@@ -1,12 +1,13 @@
-"""Synthetic data: the three designs of Poux-Medard, Velcin and Loudcher (2023), and blobs.
+"""Synthetic data: the three designs of Poux-Medard, Velcin and Loudcher (2023), blobs and texts.
 
-Each function returns (N, D) rows and their (N,) true labels. Clusters are round and equally likely.
+Each function returns (N, D) rows and their (N,) true labels. Clusters are equally likely.
 """
 
 import itertools
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 Labelled = tuple[np.ndarray, np.ndarray]
 
@@ -42,3 +43,23 @@ def blobs(
     """Clusters of unit variance whose centres are uniform on [-10, 10] in each column."""
     rng = np.random.default_rng(seed)
     return _scatter(rng.uniform(-10, 10, (num_clusters, num_columns)), 1.0, num_rows, rng)
+
+
+def documents(
+    num_documents: int = 300,
+    num_clusters: int = 5,
+    num_words: int = 500,
+    length: int = 60,
+    seed: int = 0,
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """Word counts from `CompoundMultinomial` around Zipf's law, with a mean `length`."""
+    rng, zipf = np.random.default_rng(seed), 1 / np.arange(10, num_words + 10)
+    centers = rng.dirichlet(num_words / 4 * zipf / zipf.sum(), num_clusters)
+    labels = rng.integers(num_clusters, size=num_documents)
+    rows = [
+        sparse.csr_array(
+            rng.multinomial(1 + rng.poisson(length - 1), [rng.dirichlet(100 * centers[k])])
+        )
+        for k in labels
+    ]
+    return sparse.vstack(rows, "csr"), labels

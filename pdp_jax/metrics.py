@@ -34,3 +34,11 @@ def agreement(labels: Any, found: np.ndarray) -> dict[str, float]:
         "fowlkes_mallows": float(metrics.fowlkes_mallows_score(truth, found)),
         "k_error": abs(len(np.unique(found)) - true_count) / true_count,
     }
+
+
+def against(labels: Any, found: np.ndarray) -> str:
+    """A paragraph of scores to append to a report; none without `labels`."""
+    if labels is None:
+        return ""
+    scores = (f"{name} {value:.3f}" for name, value in agreement(labels, found).items())
+    return f"\n\nAgainst the labels: {', '.join(scores)}"

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import xlogy
 
 _NUM_STARTS = 3
 _NUM_CANDIDATES = 16
@@ -28,7 +27,7 @@ class Summary(NamedTuple):
 
 
 def _phi(counts: np.ndarray) -> np.ndarray:
-    return xlogy(counts, counts)
+    return counts * np.log(np.maximum(counts, 1))
 
 
 def overlaps(a: np.ndarray, b: np.ndarray, width: int = 0) -> np.ndarray:
@@ -58,23 +57,21 @@ class _Search:
         )
         self.cells = cells.reshape(-1, len(draws))
 
-    def table(self, labels: np.ndarray) -> np.ndarray:
+    def table(self, labels: np.ndarray) -> sparse.csr_array:
         """Overlaps with every drawn cluster; the last row is an empty cluster."""
         shape = (labels.max() + 2, len(labels))
         owner = sparse.csr_array((self.weights, (labels, np.arange(len(labels)))), shape)
-        return (owner @ self.member).toarray()
-
-    def costs(self, table: np.ndarray) -> np.ndarray:
-        """Each cluster's share of the loss, without the part that depends on the draws alone."""
-        return _phi(table.sum(-1) / self.num_draws) - 2 * _phi(table).sum(-1) / self.num_draws
+        return owner @ self.member
 
     def loss(self, labels: np.ndarray) -> float:
-        return float(self.costs(self.table(labels)).sum())
+        """Without the part that depends on the draws alone."""
+        shared = _phi(self.table(labels).data).sum() / self.num_draws
+        return float(_phi(np.bincount(labels, self.weights)).sum() - 2 * shared)
 
     def improve(self, labels: np.ndarray) -> np.ndarray:
         for _ in range(_MAX_PASSES):
             labels = np.unique(labels, return_inverse=True)[1]
-            table = self.table(labels)
+            table = self.table(labels).astype(np.int32).toarray()
             better = self._merge(labels, table)
             better = self._move(labels, table) if better is None else better
             if better is None:
@@ -84,9 +81,15 @@ class _Search:
 
     def _merge(self, labels: np.ndarray, table: np.ndarray) -> np.ndarray | None:
         """Merge the disjoint pairs of clusters that lower the loss most."""
-        costs, present = self.costs(table), (table > 0).astype(np.float32)
-        pairs = np.argwhere(np.triu(present @ present.T, 1))
-        changes = np.array([self.costs(table[pair].sum(0)) - costs[pair].sum() for pair in pairs])
+        sizes, found = table.sum(1) / self.num_draws, []
+        for first, row in enumerate(table[:-1]):
+            # Only the drawn clusters that the first one meets can gain from a merge.
+            own, others = row[row > 0], table[first + 1 :, row > 0]
+            together = (_phi(others + own) - _phi(others)).sum(1) - _phi(own).sum()
+            size, other_sizes = sizes[first], sizes[first + 1 :]
+            apart = _phi(other_sizes + size) - _phi(other_sizes) - _phi(size)
+            found.append(apart - 2 * together / self.num_draws)
+        pairs, changes = np.transpose(np.triu_indices(len(table), 1)), np.concatenate(found)
         target, touched = np.arange(len(table)), np.zeros(len(table), bool)
         for pair in pairs[np.argsort(changes)[: np.sum(changes < -1e-9)]]:
             if not touched[pair].any():
@@ -96,8 +99,8 @@ class _Search:
     def _move(self, labels: np.ndarray, table: np.ndarray) -> np.ndarray | None:
         """Move groups to their best clusters at once, halving their number until the loss falls."""
         sizes = table.sum(1) / self.num_draws
-        entering = (_phi(table + 1) - _phi(table)).T * (2 / self.num_draws)
-        leaving = (_phi(table) - _phi(np.maximum(table - 1, 0))) * (2 / self.num_draws)
+        steps = np.diff(_phi(np.arange(table.max() + 2))) * (2 / self.num_draws)
+        entering = steps[np.ascontiguousarray(table.T)]
         gains, targets = np.empty(len(labels)), np.empty_like(labels)
         for start in range(0, len(labels), _BLOCK):
             block = np.s_[start : start + _BLOCK]
@@ -106,11 +109,11 @@ class _Search:
             gain[np.arange(len(own)), own] = -np.inf
             if len(table) - 1 == self.max_clusters:
                 gain[:, -1] = -np.inf
-            stay = leaving[own[:, None], self.cells[block]].sum(1)
+            stay = steps[table[own[:, None], self.cells[block]] - 1].sum(1)
             stay -= _phi(sizes[own]) - _phi(sizes[own] - 1)
             gains[block], targets[block] = gain.max(1) - stay, gain.argmax(1)
         movers = np.argsort(-gains)[: np.sum(gains > 1e-9)]
-        loss = self.costs(table).sum()
+        loss = self.loss(labels)
         while len(movers):
             moved = labels.copy()
             moved[movers] = targets[movers]

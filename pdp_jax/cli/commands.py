@@ -11,23 +11,10 @@ import pandas as pd
 import pdp_jax
 from pdp_jax import checks, plots
 from pdp_jax.cli import outputs, tables
-from pdp_jax.metrics import agreement
+from pdp_jax.cli.main import model_options
+from pdp_jax.metrics import against, agreement
 from pdp_jax.problem import ONLY_FOR
 from pdp_jax.results import FitResult
-
-_PASSED_ON = (
-    "r",
-    "alpha",
-    "law",
-    "max_clusters",
-    "order",
-    "num_chains",
-    "num_warmup",
-    "num_samples",
-    "max_steps",
-    "batch_size",
-    "seed",
-)
 
 
 def example(args: Namespace) -> None:
@@ -42,10 +29,7 @@ def fit(args: Namespace) -> None:
     """Fit one model."""
     table, heading = _begin(args, outputs.FIT_FILES)
     result = pdp_jax.fit(table.values, method=args.method, discount=args.discount, **_options(args))
-    report = result.summary()
-    if table.labels is not None:
-        scores = agreement(table.labels, result.labels)
-        report += "\n\nAgainst the labels: " + ", ".join(f"{k} {v:.3f}" for k, v in scores.items())
+    report = result.summary() + against(table.labels, result.labels)
     files = {
         "labels.csv": outputs.label_table(result),
         "clusters.csv": outputs.cluster_table(result, table.values.columns),
@@ -101,8 +85,8 @@ def compare(args: Namespace) -> None:
         print(f"\n{report}")
     else:
         contents = scores, comparison.figure(), f"{heading}\n{report}\n"
-        _write(
-            args,
+        outputs.publish(
+            args.out,
             outputs.COMPARISON_FILES,
             dict(zip(outputs.COMPARISON_FILES, contents, strict=True)),
             report,
@@ -111,9 +95,9 @@ def compare(args: Namespace) -> None:
 
 def _options(args: Namespace) -> dict[str, Any]:
     resolution = args.resolution[0] if len(args.resolution or ()) == 1 else args.resolution
-    return {name: getattr(args, name) for name in _PASSED_ON} | {
+    return model_options(args) | {
         "likelihood": pdp_jax.Gaussian(args.covariance, resolution=resolution),
-        "progress": not args.quiet,
+        "batch_size": args.batch_size,
     }
 
 
@@ -142,9 +126,4 @@ def _finish(
     files["labels.csv"].insert(0, "line", table.values.index)
     files["clusters.png"] = plots.cluster_figure(rows, names, fits, titles)
     files["summary.txt"] = f"{heading}\n{report}\n"
-    _write(args, outputs.FIT_FILES, files, report)
-
-
-def _write(args: Namespace, names: Sequence[str], files: dict[str, Any], report: str) -> None:
-    outputs.write(args.out, names, files)
-    print(f"\n{report}\n\nWrote {', '.join(files)} to {args.out}")
+    outputs.publish(args.out, outputs.FIT_FILES, files, report)

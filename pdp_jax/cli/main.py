@@ -3,11 +3,13 @@
 import argparse
 import contextlib
 import gc
+import importlib
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 
 def _names(text: str) -> list[str]:
@@ -21,24 +23,27 @@ def _numbers(text: str) -> list[float]:
         raise argparse.ArgumentTypeError(f"expected numbers like 0.5,1.0; got {text!r}") from None
 
 
-def _add_shared_arguments(parser: argparse.ArgumentParser, one_method: bool = True) -> None:
+def _add_files(parser: argparse.ArgumentParser, source: str, needs_out: bool = True) -> Any:
+    """Returns the function that adds arguments about a table."""
     add = parser.add_argument
-    add("file", type=Path, help="a CSV file with a header row")
-    add("--out", type=Path, required=one_method, metavar="DIR", help="the folder for the results")
+    add("file", type=Path, help=source)
+    add("--out", type=Path, required=needs_out, metavar="DIR", help="the folder for the results")
     add("--overwrite", action="store_true", help="replace earlier results in DIR")
     add("--quiet", action="store_true", help="hide the progress bar")
 
     add = parser.add_argument_group("table").add_argument
-    add("--columns", type=_names, metavar="A,B", help="default: numeric, but not ids or labels")
     add("--labels", metavar="COLUMN", help="true labels, used only to score the result")
     add("--sep", help="default: the header's commonest of comma, semicolon and tab")
-    add("--decimal", choices=[".", ","], default=".", metavar="MARK", help="'.' (default) or ','")
     add("--encoding", default="utf-8-sig", help="default: UTF-8")
     add("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
+    return add
 
-    add = parser.add_argument_group("model").add_argument
-    add("--alpha", type=float, help="default: learned")
-    add("--max-clusters", type=int, metavar="N", help="default: no limit")
+
+def _add_numbers(parser: argparse.ArgumentParser, needs_out: bool = True) -> None:
+    add = _add_files(parser, "a CSV file with a header row", needs_out)
+    add("--columns", type=_names, metavar="A,B", help="default: numeric, but not ids or labels")
+    add("--decimal", choices=[".", ","], default=".", metavar="MARK", help="'.' (default) or ','")
+    add = parser.add_argument_group("Gaussian clusters").add_argument
     add("--covariance", choices=["full", "diagonal"], default="full", help="default: full")
     add(
         "--resolution",
@@ -46,6 +51,28 @@ def _add_shared_arguments(parser: argparse.ArgumentParser, one_method: bool = Tr
         metavar="SD",
         help="least cluster width; default: from repeats",
     )
+    parser.add_argument(
+        "--batch-size", type=int, metavar="N", help="variational; default: by the number of rows"
+    )
+
+
+def _add_texts(parser: argparse.ArgumentParser) -> None:
+    add = _add_files(parser, "a CSV file with a column of text, or a folder of text files")
+    add("--text", metavar="COLUMN", help="default: the only column of text")
+    add(
+        "--pattern",
+        default="*.txt",
+        help="the files of a folder and its subfolders; default: *.txt",
+    )
+    add = parser.add_argument_group("words").add_argument
+    add("--stop-words", choices=["english", "none"], default="english", help="default: english")
+    add("--min-documents", type=int, default=2, metavar="N", help="drop rarer words; default: 2")
+
+
+def _add_model(parser: argparse.ArgumentParser, one_method: bool = True) -> None:
+    add = parser.add_argument_group("prior").add_argument
+    add("--alpha", type=float, help="default: learned")
+    add("--max-clusters", type=int, metavar="N", help="default: no limit")
     add("--order", choices=["shuffled", "given"], default="shuffled", help="default: shuffled")
 
     add = parser.add_argument_group("inference").add_argument
@@ -54,35 +81,61 @@ def _add_shared_arguments(parser: argparse.ArgumentParser, one_method: bool = Tr
     for name, only in (("chains", "gibbs; "), ("warmup", "gibbs; "), ("samples", "")):
         add(f"--num-{name}", type=int, metavar="N", help=f"{only}default: by the number of rows")
     add("--max-steps", type=int, metavar="N", help="variational; default: 1000")
-    add("--batch-size", type=int, metavar="N", help="variational; default: by the number of rows")
     add("--seed", type=int, default=0, help="default: 0")
+
+
+def model_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `fit` that every clustering command passes on."""
+    names = "r", "alpha", "law", "max_clusters", "order", "seed"
+    lengths = "num_chains", "num_warmup", "num_samples", "max_steps"
+    return {name: getattr(args, name) for name in names + lengths} | {"progress": not args.quiet}
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="pdp-jax", description="Cluster the rows of a table with a Powered Dirichlet Process."
+        prog="pdp-jax", description="Cluster tables and texts with a Powered Dirichlet Process."
     )
     commands = parser.add_subparsers(dest="command", required=True)
     laws = ["sequential", "exchangeable"]
 
     fit = commands.add_parser("fit", help="cluster a table")
     compare = commands.add_parser("compare", help="fit a table by both methods, and compare them")
-    for command in (fit, compare):
+    documents = commands.add_parser("documents", help="cluster texts")
+    for command in (fit, compare, documents):
         command.add_argument("--r", type=float, help="the power; default: learned")
         command.add_argument("--law", choices=[*laws, "pitman-yor"], default=laws[0])
         command.add_argument("--discount", type=float, help="for pitman-yor; default: learned")
     compare.add_argument(
         "--held-out", type=float, default=0.1, metavar="SHARE", help="of the rows; default: 0.1"
     )
-    _add_shared_arguments(compare, one_method=False)
-    _add_shared_arguments(fit)
+    documents.add_argument(
+        "--likelihood",
+        choices=["compound", "multinomial"],
+        default="compound",
+        help="default: compound; multinomial suits texts of a few words",
+    )
 
     sweep = commands.add_parser("sweep", help="cluster a table at several values of r")
     sweep.add_argument(
         "--r", type=_numbers, required=True, metavar="R,R", help="such as 0.5,1 or --r=-0.5,0"
     )
     sweep.add_argument("--law", choices=laws, default=laws[0])
-    _add_shared_arguments(sweep)
+
+    topics = commands.add_parser("topics", help="find the topics of texts")
+    add = topics.add_argument
+    add("--num-topics", type=int, default=10, metavar="K", help="default: 10")
+    add("--r", type=float, default=1.0, help="the power; default: 1, which is plain LDA")
+    add("--alpha", type=float, default=1.0, help="the weight of an unused topic; default: 1")
+    add("--beta", type=float, default=0.1, help="the prior on each word; default: 0.1")
+    add("--num-sweeps", type=int, default=1000, metavar="N", help="default: 1000")
+    add("--seed", type=int, default=0, help="default: 0")
+
+    for command in (fit, sweep, compare):
+        _add_numbers(command, needs_out=command is not compare)
+    for command in (documents, topics):
+        _add_texts(command)
+    for command in (fit, sweep, compare, documents):
+        _add_model(command, one_method=command is not compare)
 
     example = commands.add_parser("example", help="print a synthetic table with columns x,y,label")
     example.add_argument("name", choices=["density", "diamond", "grid"])
@@ -109,9 +162,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
-            from pdp_jax.cli import commands
-
-            getattr(commands, args.command)(args)
+            home = "text_commands" if args.command in ("documents", "topics") else "commands"
+            getattr(importlib.import_module(f"pdp_jax.cli.{home}"), args.command)(args)
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         print(f"pdp-jax: error: {error}", file=sys.stderr)
         return 2

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from pdp_jax.results import FitResult
 
 FIT_FILES = ("labels.csv", "clusters.csv", "clusters.png", "summary.txt", "sweep.csv")
+TOPIC_FILES = ("topics.csv", "document_topics.csv", "topics.txt")
 COMPARISON_FILES = ("comparison.csv", "comparison.png", "comparison.txt")
 
 
@@ -45,6 +47,18 @@ def write(
                 Path(aside, name).replace(folder / name)
             else:  # It would describe an earlier run.
                 (folder / name).unlink(missing_ok=True)
+
+
+def publish(folder: Path, names: Sequence[str], contents: Mapping[str, Any], report: str) -> None:
+    """`write`, then print the report and what was written."""
+    write(folder, names, contents)
+    print(f"\n{report}\n\nWrote {', '.join(contents)} to {folder}")
+
+
+def as_text(cell: str) -> str:
+    """Users' text on one line, so that neither a terminal nor a spreadsheet takes it for code."""
+    cell = "".join(letter if letter.isprintable() else " " for letter in cell).strip()
+    return f"'{cell}" if cell.startswith(tuple("=+-@")) else cell
 
 
 def label_table(fit: FitResult, suffix: str = "") -> pd.DataFrame:

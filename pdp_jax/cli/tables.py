@@ -3,7 +3,7 @@
 import re
 import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,8 +23,21 @@ class Table(NamedTuple):
     skipped: dict[str, str]
 
 
-def read(path: Path, sep: str | None, decimal: str, encoding: str, skip_rows: int) -> pd.DataFrame:
-    """The file's rows, without wholly empty ones, indexed by their line numbers."""
+def undecodable(path: Path, encoding: str, error: Exception) -> ValueError:
+    """The error for a file that is not in the given encoding."""
+    return ValueError(
+        f"{path} is not {encoding.removesuffix('-sig')} text ({error}); "
+        "give --encoding, such as cp1252 or utf-16"
+    )
+
+
+def read(
+    path: Path, sep: str | None, decimal: str, encoding: str, skip_rows: int, **options: Any
+) -> pd.DataFrame:
+    """The file's rows, without wholly empty ones, indexed by their line numbers.
+
+    `options` go to `pandas.read_csv`.
+    """
     try:
         with path.open(encoding=encoding, newline="") as file, warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)  # It warns of lost cells.
@@ -39,12 +52,10 @@ def read(path: Path, sep: str | None, decimal: str, encoding: str, skip_rows: in
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 low_memory=False,
+                **options,
             )
     except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"{path} is not {encoding.removesuffix('-sig')} text ({error}); "
-            "give --encoding, such as cp1252 or utf-16"
-        ) from None
+        raise undecodable(path, encoding, error) from None
     except (ValueError, pd.errors.ParserWarning) as error:
         raise ValueError(
             f"cannot read {path} as a table: {str(error).strip()} If there are lines above the "
@@ -60,8 +71,8 @@ def read(path: Path, sep: str | None, decimal: str, encoding: str, skip_rows: in
     return frame
 
 
-def choose(frame: pd.DataFrame, columns: list[str] | None, labels: str | None) -> Table:
-    """The named columns, or else every numeric one that is not an id or a label."""
+def check_names(frame: pd.DataFrame, columns: list[str] | None, labels: str | None) -> None:
+    """Check that the named columns exist, and that the true `labels` are complete."""
     names = list(frame.columns)
     if len(set(names)) < len(names) or (columns and len(set(columns)) < len(columns)):
         raise ValueError(f"a column name appears twice in {columns or names}")
@@ -70,6 +81,14 @@ def choose(frame: pd.DataFrame, columns: list[str] | None, labels: str | None) -
             raise ValueError(
                 f"there is no column {name!r}; the header has {names} (see --skip-rows and --sep)"
             )
+    if labels and frame[labels].isna().any():
+        raise ValueError(f"column {labels!r} is empty on line {frame[labels].isna().idxmax()}")
+
+
+def choose(frame: pd.DataFrame, columns: list[str] | None, labels: str | None) -> Table:
+    """The named columns, or else every numeric one that is not an id or a label."""
+    names = list(frame.columns)
+    check_names(frame, columns, labels)
     if columns and labels in columns:
         raise ValueError(f"column {labels!r} cannot be in both --columns and --labels")
     reasons = {
@@ -91,8 +110,6 @@ def choose(frame: pd.DataFrame, columns: list[str] | None, labels: str | None) -
     )
     if last.any() and (frame.loc[:, last] == frame.iloc[-1][last]).sum().max() == 1:
         raise ValueError(f"line {frame.index[-1]} looks like a total of the other rows; remove it")
-    if labels and frame[labels].isna().any():
-        raise ValueError(f"column {labels!r} is empty on line {frame[labels].isna().idxmax()}")
     return Table(
         pd.DataFrame({name: _numbers(frame[name]) for name in used}),
         frame[labels].to_numpy() if labels else None,

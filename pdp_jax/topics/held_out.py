@@ -58,10 +58,11 @@ def _log_sum(
     def add(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         counts, log_sum = carry
         joint = weights[counts] * phi[words[start + i]]
-        sums = jnp.cumsum(joint.ravel())
-        # One systematic draw chooses both the particles that go on and their topics.
+        sums = jnp.cumsum(joint.T.ravel())
+        # One systematic draw chooses both the particles that go on and their topics. It
+        # runs topic by topic, or else equal particles would all take the same one.
         marks = (particles + variates.uniform_at(key, stream + i)) * (sums[-1] / num_particles)
-        parents, topics = divmod(jnp.searchsorted(sums[:-1], marks), num_topics)
+        topics, parents = divmod(jnp.searchsorted(sums[:-1], marks), num_particles)
         counts = counts[parents] + (topics[:, None] == jnp.arange(num_topics))
         return counts, log_sum + jnp.log(sums[-1] / num_particles)
 

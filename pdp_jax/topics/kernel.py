@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from pdp_jax import variates
-from pdp_jax.topics.lanes import CHUNK, Lanes
+from pdp_jax.topics.lanes import Lanes
 
 _UNROLLED_TOPICS = 64
 
@@ -34,8 +34,8 @@ def _rows(table: Array, index: Array) -> Array:
     return table.at[index].get(mode="clip", wrap_negative_indices=False)
 
 
-def _uniforms(key: Array, streams: Array) -> Array:
-    return variates.uniform_at(key, streams * CHUNK + np.arange(CHUNK, dtype=np.int32)[:, None])
+def _uniforms(key: Array, streams: Array, chunk: int) -> Array:
+    return variates.uniform_at(key, streams * chunk + np.arange(chunk, dtype=np.int32)[:, None])
 
 
 def _draw(u: Array, weights: Array) -> Array:
@@ -59,7 +59,7 @@ def first_labels(key: Array, lanes: Lanes, phi: Array) -> Labels:
         words, u = inputs
         return jnp.where(words < num_words, _draw(u, phi[words].T), num_topics)
 
-    topics = lax.map(draw, (lanes.words.T, _uniforms(key, lanes.streams))).T
+    topics = lax.map(draw, (lanes.words.T, _uniforms(key, lanes.streams, lanes.words.shape[1]))).T
     counts = jnp.zeros((len(lanes.sizes), num_topics), jnp.int32)
     return Labels(topics, counts.at[lanes.owners[:, None], topics].add(1))
 
@@ -96,7 +96,7 @@ def relabel(
         (counts, _, last), topics = lax.scan(
             token,
             (counts, _rows(weights, counts), jnp.full(width, num_topics, jnp.int32)),
-            (*tokens, _uniforms(key, lanes.streams[chunks])),
+            (*tokens, _uniforms(key, lanes.streams[chunks], lanes.words.shape[1])),
         )
         counts = labels.counts.at[documents].set((counts + (slots == last)).T)
         return Labels(labels.topics.at[chunks].set(topics.T), counts), None

@@ -1,8 +1,9 @@
 """Run the topic sampler: groups of documents on a CPU's cores, and values of r under `vmap`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import jax
@@ -81,21 +82,27 @@ class Chain:
         seed: int,
     ) -> None:
         self.lanes, self.key, self.beta = jax.device_put(groups), jax.random.key(seed), beta
-        self.weights, self.phi = jnp.asarray(weights, float), jnp.asarray(phi, float)
+        self.weights, self.phi = weights, jnp.asarray(phi, float)
         self.groups = [_start(self.key, lanes, self.phi) for lanes in self.lanes]
         self._words, self._turn, self._x64 = 0 * self.phi, 0, self.phi.dtype == np.float64
 
-    def _advance(self, kept: float, lanes: Lanes, group: _Group) -> _Group:
+    def _advance(self, weights: Array, kept: float, lanes: Lanes, group: _Group) -> _Group:
         with jax.enable_x64(self._x64):  # The caller's setting may hold only in its own thread.
-            settings = self.phi, self.weights, np.int32(self._turn), kept
+            settings = self.phi, weights, np.int32(self._turn), kept
             return jax.block_until_ready(_relabel(self.key, lanes, group, *settings))
 
-    def sweeps(self, count: int, kept: float = 0.0) -> Iterator[None]:
-        """Take `count` sweeps, and add each to the averages with weight `kept`."""
+    def sweeps(self, strengths: Iterable[float], kept: float = 0.0) -> Iterator[None]:
+        """A sweep for each strength, added to the averages with weight `kept`.
+
+        At strength 1 the target is the posterior. At 0, any r above 1 is lowered to 1.
+        """
+        plain = np.minimum(self.weights, self.weights[:, :1] + np.arange(self.weights.shape[1]))
         with ThreadPoolExecutor(len(self.lanes)) as pool:
             each: Callable = pool.map if len(self.lanes) > 1 else map
-            for _ in range(count):
-                self.groups = list(each(partial(self._advance, kept), self.lanes, self.groups))
+            for strength in strengths:
+                weights = (plain * (self.weights / plain) ** strength).astype(self.phi.dtype)
+                advance = partial(self._advance, weights, kept)
+                self.groups = list(each(advance, self.lanes, self.groups))
                 if self.beta is not None:
                     parts = [group.words for group in self.groups]
                     self.phi, self._words = _resample(
@@ -105,11 +112,15 @@ class Chain:
                 yield
 
     def averages(self, num_sweeps: int, report: Callable[[int], object]) -> Averages:
-        """Over the second half of so many sweeps."""
-        warmup = num_sweeps // 2
-        for count, kept in ((warmup, 0.0), (num_sweeps - warmup, 1 / (num_sweeps - warmup))):
-            for _ in self.sweeps(count, kept):
-                report(len(self.weights))
+        """Over the second half of so many sweeps.
+
+        A large r would hold each document to the topic that it first chanced on, so it is brought
+        in slowly, once the topics have formed.
+        """
+        rising = np.linspace(-1, 1.25, num_sweeps // 2).clip(0, 1)
+        count = num_sweeps - len(rising)
+        for _ in chain(self.sweeps(rising), self.sweeps(np.ones(count), 1 / count)):
+            report(len(self.weights))
         documents = [np.asarray(group.total, np.float64)[:, :-1] for group in self.groups]
         return Averages(np.asarray(self._words, np.float64), np.concatenate(documents, 1))
 
@@ -135,5 +146,5 @@ def infer(
     counts: sparse.csr_array, weights: np.ndarray, phi: np.ndarray, num_sweeps: int, seed: int
 ) -> np.ndarray:
     """(D, K) mean topic counts given `phi`. Each document's depend on that document alone."""
-    chain = Chain(lay_out(counts, fingerprints(counts)), weights[None], phi[None], None, seed)
-    return chain.averages(num_sweeps, lambda _: None).documents[0]
+    fixed = Chain(lay_out(counts, fingerprints(counts)), weights[None], phi[None], None, seed)
+    return fixed.averages(num_sweeps, lambda _: None).documents[0]
