@@ -1,5 +1,6 @@
 """Read texts from a column of a table or from a folder, and count their words."""
 
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import NamedTuple
@@ -92,12 +93,7 @@ def _from_table(args: Namespace) -> tuple[pd.Series, np.ndarray | None, str]:
         args.file, args.sep, ".", args.encoding, args.skip_rows, dtype=str, keep_default_na=False
     )
     tables.check_names(frame, args.text and [args.text], args.labels)
-    phrases = [
-        name
-        for name in frame
-        if name != args.labels
-        and frame[name].fillna("").str.contains(r"[^\W\d]\W*\s+\W*[^\W\d]").any()
-    ]
+    phrases = [name for name in frame if name != args.labels and _has_phrases(frame[name])]
     if not args.text and len(phrases) != 1:
         raise ValueError(
             f"give --text to say which column holds the documents; the header has "
@@ -106,3 +102,8 @@ def _from_table(args: Namespace) -> tuple[pd.Series, np.ndarray | None, str]:
     name = args.text or phrases[0]
     labels = frame[args.labels].to_numpy() if args.labels else None
     return frame[name].fillna("").rename_axis("line"), labels, f"from column {name!r}"
+
+
+def _has_phrases(column: pd.Series) -> bool:
+    cells = column.fillna("").str.strip()
+    return any(re.search(r"\s", cell) and re.search(r"[^\W\d]{2}", cell) for cell in cells)

@@ -54,7 +54,9 @@ def _lanes(counts: sparse.csr_array, streams: np.ndarray, width: int, window: in
     total = windows.sum()
     steps = max(windows.max(), -(-total // width))
     width = -(-total // steps)
-    visits = np.repeat(np.arange(len(sizes)), windows), offsets(windows)
+    documents, places = np.repeat(np.arange(len(sizes)), windows), np.empty(total, int)
+    places[np.lexsort((np.arange(total) % steps, documents))] = offsets(windows)
+    visits = documents, places
     table = (np.pad(a, (0, steps * width - total), "edge").reshape(width, steps).T for a in visits)
     streams = np.append(streams, 0)[owners] + offsets(sizes)
     arrays = words, owners, streams, first, sizes, windows, *table
