@@ -1,4 +1,4 @@
-"""Topics and clusters of 20 Newsgroups. NEWSGROUPS names the file, as in docs/documents.md."""
+"""Topics and clusters of 20 Newsgroups. NEWSGROUPS names the file, as in docs/performance.md."""
 
 import os
 import time

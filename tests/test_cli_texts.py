@@ -79,7 +79,9 @@ def test_topics_of_a_folder_that_holds_the_results(folder, capsys):
 def test_errors_name_their_cause(table, folder, tmp_path, capsys):
     pd.DataFrame({"title": ["a b"], "body": ["c d"]}).to_csv(tmp_path / "two.csv")
     (folder / "wide.md").write_text("text", encoding="utf-16-le")
+    (tmp_path / "titled.csv").write_text("Report,\nid,body\n1,some words\n2,some more\n")
     for arguments, message in [
+        ([tmp_path / "titled.csv"], "--skip-rows"),
         ([tmp_path / "two.csv"], "give --text"),
         ([table, "--text", "nothing"], "no column 'nothing'"),
         ([table, "--min-documents", "99"], "--min-documents"),

@@ -94,7 +94,7 @@ def _from_table(args: Namespace) -> tuple[pd.Series, np.ndarray | None, str]:
     )
     tables.check_names(frame, args.text and [args.text], args.labels)
     phrases = [name for name in frame if name != args.labels and _has_phrases(frame[name])]
-    if not args.text and len(phrases) != 1:
+    if not args.text and (len(phrases) != 1 or phrases[0].startswith("Unnamed: ")):
         raise ValueError(
             f"give --text to say which column holds the documents; the header has "
             f"{list(frame.columns)} (see --skip-rows and --sep)"
