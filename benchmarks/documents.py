@@ -86,9 +86,10 @@ def topics():
     )
 
 
-def _clusters(family, method):
+def _clusters(method):
     counts, truth, test = newsgroups()
-    result = pdp_jax.fit(counts, likelihood=family(), method=method, progress=False)
+    family = pdp_jax.CompoundMultinomial()
+    result = pdp_jax.fit(counts, likelihood=family, method=method, progress=False)
     return {
         "ami": adjusted_mutual_info_score(truth, result.labels),
         "clusters": result.num_clusters,
@@ -99,11 +100,4 @@ def _clusters(family, method):
 
 
 def clusters():
-    families = pdp_jax.CompoundMultinomial, pdp_jax.Multinomial
-    for family in families:
-        show(
-            {
-                f"{family.__name__}, {method}": fresh(_clusters, family, method)
-                for method in ("gibbs", "variational")
-            }
-        )
+    show({method: fresh(_clusters, method) for method in ("gibbs", "variational")})

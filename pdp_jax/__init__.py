@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     )
     from pdp_jax.priors.distributions import PitmanYorProcess as PitmanYorProcess
     from pdp_jax.priors.distributions import PoweredDirichletProcess as PoweredDirichletProcess
+    from pdp_jax.priors.expectations import alpha_for as alpha_for
+    from pdp_jax.priors.expectations import expected_cluster_sizes as expected_cluster_sizes
+    from pdp_jax.priors.expectations import expected_num_clusters as expected_num_clusters
     from pdp_jax.results import FitResult as FitResult
     from pdp_jax.sweeps import SweepResult as SweepResult
     from pdp_jax.topics.estimator import PoweredLDA as PoweredLDA
@@ -56,8 +59,11 @@ _HOMES = {
     "PoweredLDA": "topics.estimator",
     "SlowModelWarning": "diagnostics",
     "SweepResult": "sweeps",
+    "alpha_for": "priors.expectations",
     "compare": "comparison",
     "datasets": "datasets",
+    "expected_cluster_sizes": "priors.expectations",
+    "expected_num_clusters": "priors.expectations",
     "fit": "fitting",
     "gibbs": "gibbs",
     "relabel": "infer.switching",

@@ -62,6 +62,7 @@ def mixture(r, slots=5):
         numpyro.sample("y", dist.Normal(mu[z], 0.6), obs=Y)
 
 
+@pytest.mark.slow
 def test_a_run_vmapped_over_r():
     powers = [0.25, 1.5]
     samples = jax.vmap(lambda r: run(PDPGibbs(mixture), r))(jnp.array(powers))

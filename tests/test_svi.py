@@ -47,6 +47,7 @@ def run(model, guide, *args, optimizer=None, steps=1500, particles=4):
     return svi.run(KEY, steps, *args, progress_bar=False)
 
 
+@pytest.mark.slow
 def test_regressions_with_a_parameter_of_their_own():
     y, guide = SLOPES[TRUTH] * X + NOISE, PDPGuide(lines)
     params = run(lines, guide, X, y).params

@@ -178,6 +178,7 @@ def test_compare_says_what_differs(soft, rows, options, message):
     assert len(both.differences) == 1 and message in repr(both)
 
 
+@pytest.mark.slow
 def test_minibatches_from_a_mapped_file(tmp_path):
     rng = np.random.default_rng(0)
     truth = np.sort(rng.choice(3, 60_000, p=[0.7, 0.25, 0.05]))

@@ -53,6 +53,13 @@ def _log_normalizer_jvp(
     return value, slopes[0] * tangents[0] + slopes[1] * tangents[1]
 
 
+@partial(jax.jit, static_argnums=2)
+def log_first_size(alpha: Array, r: Array, num_points: int) -> Array:
+    """(N,) log probability that the first point's cluster has each size from 1."""
+    rest = _log_table(alpha, r, num_points)[1 : num_points + 1]
+    return jax.nn.log_softmax(_log_size_weights(alpha, r, num_points) + rest)
+
+
 def sample_starts(key: Array, alpha: Array, r: Array, num_points: int) -> Array:
     """Draw cluster sizes, as a mask of where each cluster starts when they are laid end to end."""
     weights = _log_size_weights(alpha, r, num_points)

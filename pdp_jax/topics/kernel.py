@@ -106,7 +106,13 @@ def relabel(
 
 def count_words(lanes: Lanes, labels: Labels, phi: Array) -> Array:
     """(V, K) the tokens of each word in each topic."""
-    return jnp.zeros(phi.shape, jnp.int32).at[lanes.words, labels.topics].add(1)
+    cells = lanes.words * phi.shape[1] + labels.topics
+    return (
+        jnp.zeros(phi.size, jnp.int32)
+        .at[cells]
+        .add(1, wrap_negative_indices=False)
+        .reshape(phi.shape)
+    )
 
 
 def resample_phi(key: Array, phi: Array, shapes: Array) -> Array:

@@ -13,6 +13,7 @@ CHUNK = 16
 
 _CPU_LANES, _CPU_WINDOW = 384, 96
 _GPU_LANES, _GPU_WINDOW = 2**17, 16
+_VECTOR = 32  # Lanes beyond a multiple of this would be run one at a time.
 _TOKENS_FOR_A_CORE, _MAX_CORES = 2**17, 4
 
 
@@ -53,7 +54,7 @@ def _lanes(counts: sparse.csr_array, streams: np.ndarray, width: int, window: in
     # A document that runs over the end of a lane goes on at the start of the next.
     total = windows.sum()
     steps = max(windows.max(), -(-total // width))
-    width = -(-total // steps)
+    width = min(width, -(-total // (steps * _VECTOR)) * _VECTOR)
     documents, places = np.repeat(np.arange(len(sizes)), windows), np.empty(total, int)
     places[np.lexsort((np.arange(total) % steps, documents))] = offsets(windows)
     visits = documents, places
