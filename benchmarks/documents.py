@@ -12,7 +12,9 @@ from sklearn.metrics import adjusted_mutual_info_score
 
 import pdp_jax
 from pdp_jax.spread import num_cores
+from pdp_jax.topics.kernel import topic_weights
 from pdp_jax.topics.lanes import lay_out
+from pdp_jax.topics.runs import Chain
 
 NUM_TOPICS, POWERS, SEEDS, TIMED_SWEEPS = 20, (0.5, 0.8, 1.0, 1.2, 1.5), range(3), 200
 
@@ -40,8 +42,11 @@ def _our_topics(seed):
     model = pdp_jax.PoweredLDA(NUM_TOPICS, random_state=seed, progress=False)
     cold = timed(lambda: model.fit(counts).components_)[0]
     ami = adjusted_mutual_info_score(truth, model.document_topics_.argmax(1))
-    # A warm fit still lays out the documents and starts the chain, which is not taken off.
-    warm = timed(lambda: model.set_params(num_sweeps=TIMED_SWEEPS).fit(counts).components_)[0]
+    # As for the peer, the rate is that of further sweeps, without setting up.
+    weights = topic_weights(model.r, model.alpha, counts.sum(1).max())
+    phi = model.components_.T / model.components_.sum(1)
+    chain = Chain(lay_out(counts), weights[None], phi[None], model.beta, seed)
+    warm = timed(lambda: [*chain.sweeps(np.ones(TIMED_SWEEPS)), chain.phi])[0]
     return {
         "million_tokens_a_s": _tokens_a_sweep(counts) * TIMED_SWEEPS / warm / 1e6,
         "fit_s": cold,
