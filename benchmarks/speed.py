@@ -1,4 +1,4 @@
-"""Every timing of docs/performance.md, beside its peer: python benchmarks/speed.py [SECTION ...]"""
+"""The timings of docs/performance.md, beside its peer: python benchmarks/speed.py [SECTION ...]"""
 
 import sys
 from functools import partial
