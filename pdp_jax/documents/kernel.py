@@ -50,10 +50,8 @@ def step(
     drawn = model.redraw(keys[0], x, counts, assignment.labels)
     bags = Bags.of(x, drawn)
     if "collapsed" in moves and len(x) > 1:
-        counts, fraction = (
-            Counts.of(x, drawn, assignment.labels, num_slots),
-            jnp.exp(state.tuning["collapsed"]),
-        )
+        counts = Counts.of(x, drawn, assignment.labels, num_slots)
+        fraction = jnp.exp(state.tuning["collapsed"])
         assignment, acceptance["collapsed"], overflow = label_moves.sweep(
             keys[1], law, model, x, bags, counts, assignment, fraction
         )
