@@ -219,12 +219,13 @@ class Chains:
     def _leg(self, states: GibbsState, length: int, adapt: float, capacity: int) -> Any:
         settings = np.int32(self._iteration), np.int32(length), np.asarray(adapt, self.x.dtype)
         leg = _Leg(self.seeds, states, *(np.full(len(self.seeds), value) for value in settings))
-        options = {"moves": self.moves, "batch_size": self._batch_size(), "capacity": capacity}
+        options = {"moves": self.moves, "batch_size": self._at_once, "capacity": capacity}
         return self._spread(_advance, leg, kernel=self.kernel, **options)
 
     def _reserve(self, num_clusters: int) -> None:
         wanted = 2 ** int(np.ceil(np.log2(self._room(num_clusters))))
         self.num_slots = min(wanted, len(self.x), self.laws.max_clusters or len(self.x))
+        self._at_once = self._batch_size()
 
     def _room(self, num_clusters: int) -> float:
         """Each new number of slots compiles again, so small problems get room to spare."""

@@ -1,4 +1,4 @@
-"""The documents of a fit: checked, and with a model and a starting partition for them."""
+"""The documents of a fit: checked, with a model and coordinates for them."""
 
 import zlib
 from functools import cached_property

@@ -26,10 +26,10 @@ class Averages(NamedTuple):
 
 
 class _Group(NamedTuple):
-    """Some documents' labels, their word counts, and the sum of their topic counts so far."""
+    """Some documents' labels, their word counts if needed, and their summed topic counts."""
 
     labels: Labels
-    words: Array
+    words: Array | None
     total: Array
 
 
@@ -48,9 +48,8 @@ def _relabel(
 ) -> _Group:
     key = jax.random.fold_in(key, 2 * turn + 1)
     labels = kernel.relabel(key, lanes, group.labels, phi, weights, turn)
-    return _Group(
-        labels, kernel.count_words(lanes, labels, phi), group.total + kept * labels.counts
-    )
+    words = None if group.words is None else kernel.count_words(lanes, labels, phi)
+    return _Group(labels, words, group.total + kept * labels.counts)
 
 
 @jax.jit
@@ -84,6 +83,8 @@ class Chain:
         self.lanes, self.key, self.beta = jax.device_put(groups), jax.random.key(seed), beta
         self.weights, self.phi = weights, jnp.asarray(phi, float)
         self.groups = [_start(self.key, lanes, self.phi) for lanes in self.lanes]
+        if beta is None:
+            self.groups = [group._replace(words=None) for group in self.groups]
         self._words, self._turn, self._x64 = 0 * self.phi, 0, self.phi.dtype == np.float64
 
     def _advance(self, weights: Array, kept: float, lanes: Lanes, group: _Group) -> _Group:
