@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 # Up to this size, a product written out entry by entry fuses into one vectorised loop, which on a
 # CPU is several times faster than a matrix multiplication.
 _UNROLLED_PRODUCT = 6
-_UNROLLED_SUM = 24  # Likewise for a sum of squares, against a reduction.
+_UNROLLED_SUM = 32  # Likewise for a sum of squares, against a reduction.
 
 
 def running_sum(values: Array) -> Array:

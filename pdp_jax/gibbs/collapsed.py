@@ -16,12 +16,14 @@ from jax import Array, lax
 from pdp_jax.branching import when
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.gibbs.visits import Turns, Visits, choose, relabel
-from pdp_jax.likelihoods.base import Likelihood, Stats, score
+from pdp_jax.likelihoods.base import Likelihood, Stats, score, stats_size
 from pdp_jax.priors.laws import Law
 from pdp_jax.pytrees import select, take
 
 _BLOCK_CELLS = 2048
 _MIN_BLOCK = 16
+_MAX_BLOCK = 128
+_COPY_COST = 16
 
 
 class _Clusters(NamedTuple):
@@ -34,14 +36,17 @@ class _Clusters(NamedTuple):
 
 
 def _clusters(likelihood: Likelihood, sizes: Array, stats: Stats) -> _Clusters:
-    predictors = (likelihood.predictor, likelihood.member_predictor)
-    return _Clusters(sizes, stats, *(jax.vmap(predictor)(stats) for predictor in predictors))
+    return _Clusters(sizes, stats, *jax.vmap(likelihood.both_predictors)(stats))
 
 
 def _scores(likelihood: Likelihood, clusters: _Clusters, rows: Array, homes: Array) -> Array:
     """(T, C) log predictive densities of rows in the slots `homes`, each given the other rows."""
-    inside = jax.vmap(likelihood.log_member_predictive)(take(clusters.inside, homes), rows)
     outside = score(likelihood.log_predictive, clusters.outside, rows)
+    if stats_size(likelihood, rows) > _COPY_COST * len(outside):
+        # Scoring every slot is cheaper than copying a large predictor for each row.
+        inside = score(likelihood.log_member_predictive, clusters.inside, rows)
+        return jnp.where(np.arange(len(outside))[:, None] == homes, inside, outside)
+    inside = jax.vmap(likelihood.log_member_predictive)(take(clusters.inside, homes), rows)
     return outside.at[homes, np.arange(len(rows))].set(inside)
 
 
@@ -97,5 +102,5 @@ def sweep(
     """`visits.relabel` for rows `x`. Leaves p(partition | x) under `law` invariant."""
     visit = partial(_visit_block, law, likelihood, x, small)
     scan = partial(lax.scan, visit, _clusters(likelihood, assignment.sizes, stats))
-    block_size = max(_MIN_BLOCK, _BLOCK_CELLS // assignment.num_slots)
+    block_size = min(max(_MIN_BLOCK, _BLOCK_CELLS // assignment.num_slots), _MAX_BLOCK)
     return relabel(key, law, assignment, scan, length, block_size, fraction, small)

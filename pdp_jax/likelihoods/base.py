@@ -110,6 +110,10 @@ class Likelihood(Pytree):
         stats, log_marginal = predictor
         return log_marginal - self.log_marginal(self.combine(stats, self.statistics(row), -1))
 
+    def both_predictors(self, stats: Stats) -> tuple[Any, Any]:
+        """`predictor` and `member_predictor`, for a likelihood whose two can share work."""
+        return self.predictor(stats), self.member_predictor(stats)
+
     def initialize(self, stats: Stats) -> Self:
         """Starting hyperparameters for these clusters, stacked over slots."""
         return self

@@ -162,14 +162,13 @@ class NormalInverseWishart(Likelihood):
         )
 
     def predictor(self, stats: Moments, *, normalized: bool = False) -> StudentT:
-        posterior = self._posterior(stats)
-        if normalized:
-            root = now = whitener(posterior.scale + diagonal_matrix(self.blur))
-        else:
-            _, now, root = self._roots(stats)
-        log_peak = self._log_peak_of_t(posterior.kappa, posterior.nu, root)
         if not normalized:
-            log_peak += posterior.nu * log_det(root, now)
+            return self.both_predictors(stats)[0]
+        posterior = self._posterior(stats)
+        return self._joining(posterior, whitener(posterior.scale + diagonal_matrix(self.blur)), 0)
+
+    def _joining(self, posterior: Self, root: Array, offset: Array | float) -> StudentT:
+        log_peak = self._log_peak_of_t(posterior.kappa, posterior.nu, root) + offset
         root *= jnp.sqrt(posterior.kappa / (posterior.kappa + 1))
         return StudentT(root, posterior.mean, (posterior.nu + 1) / 2, log_peak)
 
@@ -178,12 +177,17 @@ class NormalInverseWishart(Likelihood):
         return predictor.log_peak - predictor.power * jnp.log1p(distance).sum()
 
     def member_predictor(self, stats: Moments) -> StudentT:
-        """By the matrix determinant lemma, so that no row needs a factorisation of its own."""
+        return self.both_predictors(stats)[1]
+
+    def both_predictors(self, stats: Moments) -> tuple[StudentT, StudentT]:
+        """A member is scored by the matrix determinant lemma, with no factorisation of its own."""
+        posterior, (less, now, more) = self._posterior(stats), self._roots(stats)
         others = jnp.maximum(stats.count - 1, 0)
-        kappa, nu, (root, now, _) = self.kappa + others, self.nu + others, self._roots(stats)
-        log_peak = self._log_peak_of_t(kappa, nu, now) + nu * log_det(now, root)
-        root *= jnp.where(others > 0, jnp.sqrt((kappa + 1) / kappa), 0)
-        return StudentT(root, self._posterior(stats).mean, nu / 2, log_peak)
+        kappa, nu = self.kappa + others, self.nu + others
+        log_peak = self._log_peak_of_t(kappa, nu, now) + nu * log_det(now, less)
+        less *= jnp.where(others > 0, jnp.sqrt((kappa + 1) / kappa), 0)
+        outside = self._joining(posterior, more, posterior.nu * log_det(more, now))
+        return outside, StudentT(less, posterior.mean, nu / 2, log_peak)
 
     def log_member_predictive(self, predictor: StudentT, row: Array) -> Array:
         share = squared_distance(predictor.root, row.reshape(self.mean.shape), predictor.center)
