@@ -40,7 +40,7 @@ def cluster_figure(
         if len(names) == 1:
             _histograms(axes, points[:, 0], fit.labels[shown])
         else:
-            _scatter(axes, points, fit.labels[shown])
+            draw_points(axes, points, fit.labels[shown])
             _ellipses(axes, (fit.means - origin) @ basis, basis.T @ fit.covariances @ basis)
         axes.set_title(title, parse_math=False)
         axes.set_xlabel(axis_names[0], parse_math=False)
@@ -99,8 +99,8 @@ def _histograms(axes: Axes, values: np.ndarray, labels: np.ndarray) -> None:
     axes.hist(groups, bins=60, stacked=True, color=list(_COLOURS[clusters % len(_COLOURS)]))
 
 
-def _scatter(axes: Axes, points: np.ndarray, labels: np.ndarray) -> None:
-    """Repeated rows share one marker, whose area shows how many there are."""
+def draw_points(axes: Axes, points: np.ndarray, labels: np.ndarray) -> None:
+    """(N, 2) points, coloured by label. Repeated ones share a larger marker."""
     marks, copies = np.unique(np.column_stack([points, labels]), axis=0, return_counts=True)
     area = np.clip(12_000 / len(marks), 2, 20) * np.sqrt(copies)
     colours = _COLOURS[marks[:, 2].astype(int) % len(_COLOURS)]

@@ -7,9 +7,11 @@ import importlib
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+_HOMES = {"documents": "text_commands", "topics": "text_commands", "run": "running"}
 
 
 def _names(text: str) -> list[str]:
@@ -23,13 +25,16 @@ def _numbers(text: str) -> list[float]:
         raise argparse.ArgumentTypeError(f"expected numbers like 0.5,1.0; got {text!r}") from None
 
 
-def _add_files(parser: argparse.ArgumentParser, source: str, needs_out: bool = True) -> Any:
-    """Returns the function that adds arguments about a table."""
-    add = parser.add_argument
-    add("file", type=Path, help=source)
-    add("--out", type=Path, required=needs_out, metavar="DIR", help="the folder for the results")
+def _add_output(add: Callable[..., Any], required: bool) -> None:
+    add("--out", type=Path, required=required, metavar="DIR", help="the folder for the results")
     add("--overwrite", action="store_true", help="replace earlier results in DIR")
     add("--quiet", action="store_true", help="hide the progress bar")
+
+
+def _add_files(parser: argparse.ArgumentParser, source: str, needs_out: bool = True) -> Any:
+    """Returns the function that adds arguments about a table."""
+    parser.add_argument("file", type=Path, help=source)
+    _add_output(parser.add_argument, needs_out)
 
     add = parser.add_argument_group("table").add_argument
     add("--labels", metavar="COLUMN", help="true labels, used only to score the result")
@@ -137,6 +142,12 @@ def _parser() -> argparse.ArgumentParser:
     for command in (fit, sweep, compare, documents):
         _add_model(command, one_method=command is not compare)
 
+    add = commands.add_parser("run", help="regenerate a table or figure of the papers").add_argument
+    add("config", type=Path, help="a TOML file, such as configs/table1.toml")
+    _add_output(add, required=False)
+    add("--data", type=Path, metavar="DIR", help="the folder with the papers' data")
+    add("--quick", action="store_true", help="a short trial, with the config's [quick] settings")
+
     example = commands.add_parser("example", help="print a synthetic table with columns x,y,label")
     example.add_argument("name", choices=["density", "diamond", "grid"])
     return parser
@@ -163,7 +174,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
-            home = "text_commands" if args.command in ("documents", "topics") else "commands"
+            home = _HOMES.get(args.command, "commands")
             getattr(importlib.import_module(f"pdp_jax.cli.{home}"), args.command)(args)
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         print(f"pdp-jax: error: {error}", file=sys.stderr)
