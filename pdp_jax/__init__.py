@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pdp_jax.documents.families import CompoundMultinomial as CompoundMultinomial
     from pdp_jax.documents.families import Multinomial as Multinomial
     from pdp_jax.documents.results import DocumentResult as DocumentResult
+    from pdp_jax.estimator import PoweredMixture as PoweredMixture
     from pdp_jax.fitting import fit as fit
     from pdp_jax.fitting import sweep as sweep
     from pdp_jax.infer.collapsed import Collapsed as Collapsed
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
     from pdp_jax.infer.switching import relabel as relabel
     from pdp_jax.likelihoods.base import Likelihood as Likelihood
     from pdp_jax.likelihoods.gaussian import Gaussian as Gaussian
+    from pdp_jax.likelihoods.gaussian import StudentT as StudentT
+    from pdp_jax.likelihoods.mixed import Categorical as Categorical
+    from pdp_jax.likelihoods.mixed import Mixed as Mixed
+    from pdp_jax.likelihoods.mixed import Poisson as Poisson
     from pdp_jax.priors.distributions import (
         ExchangeablePoweredProcess as ExchangeablePoweredProcess,
     )
@@ -34,11 +39,14 @@ if TYPE_CHECKING:
     from pdp_jax.priors.expectations import expected_cluster_sizes as expected_cluster_sizes
     from pdp_jax.priors.expectations import expected_num_clusters as expected_num_clusters
     from pdp_jax.results import FitResult as FitResult
+    from pdp_jax.storage import load as load
+    from pdp_jax.streams import Stream as Stream
     from pdp_jax.sweeps import SweepResult as SweepResult
     from pdp_jax.topics.estimator import PoweredLDA as PoweredLDA
 
 # Names load on first use, so that `pdp-jax --help` does not wait for JAX.
 _HOMES = {
+    "Categorical": "likelihoods.mixed",
     "ClusterLimitWarning": "diagnostics",
     "Collapsed": "infer.collapsed",
     "Comparison": "comparison",
@@ -50,14 +58,19 @@ _HOMES = {
     "Gaussian": "likelihoods.gaussian",
     "Likelihood": "likelihoods.base",
     "MismatchWarning": "diagnostics",
+    "Mixed": "likelihoods.mixed",
     "Multinomial": "documents.families",
     "PDPELBO": "infer.objective",
     "PDPGibbs": "infer.kernel",
     "PDPGuide": "infer.guide",
     "PitmanYorProcess": "priors.distributions",
+    "Poisson": "likelihoods.mixed",
     "PoweredDirichletProcess": "priors.distributions",
     "PoweredLDA": "topics.estimator",
+    "PoweredMixture": "estimator",
     "SlowModelWarning": "diagnostics",
+    "Stream": "streams",
+    "StudentT": "likelihoods.gaussian",
     "SweepResult": "sweeps",
     "alpha_for": "priors.expectations",
     "compare": "comparison",
@@ -66,6 +79,7 @@ _HOMES = {
     "expected_num_clusters": "priors.expectations",
     "fit": "fitting",
     "gibbs": "gibbs",
+    "load": "storage",
     "relabel": "infer.switching",
     "sweep": "fitting",
     "variational": "variational",

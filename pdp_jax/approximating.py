@@ -9,8 +9,8 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from pdp_jax import checks, diagnostics, inputs, partitions, starts
-from pdp_jax.likelihoods.base import Likelihood, Stats, stats_size, summarize
+from pdp_jax import checks, diagnostics, inputs, memory, partitions, starts
+from pdp_jax.likelihoods.base import Likelihood, Stats, stats_size, summarize_observed
 from pdp_jax.model import MAX_NORMALIZED_ROWS
 from pdp_jax.notices import warn
 from pdp_jax.predictive import Draws, Predictive, leave_one_out, slots_for
@@ -29,6 +29,7 @@ _NUM_BATCHES = 200
 _SAMPLE_BATCHES = 8
 _MIN_SAMPLE = 4096
 MAX_STEPS = 1000
+_BYTES_PER_ROW = 40
 _MAX_STORED_LABELS = 2**22
 _MAX_CELLS_FOR_TWO_STARTS = 2**21
 
@@ -44,7 +45,9 @@ def _log_joints(
     normalized: bool,
 ) -> tuple[Array, Array]:
     def one(labels: Array) -> tuple[Array, Array]:
-        marginal = jax.vmap(likelihood.log_marginal)(summarize(likelihood, x, labels, num_slots))
+        marginal = jax.vmap(likelihood.log_marginal)(
+            summarize_observed(likelihood, x, labels, num_slots)
+        )
         log_prior = law.log_terms(partitions.ranks(labels[order], num_slots)).sum()
         return marginal.sum() + log_prior, marginal.sum()
 
@@ -83,7 +86,7 @@ class MeanField:
         self.draws = Draws(draws, *model)
 
         num_rows = self._data.num_rows
-        shift = num_rows * self._data.columns.log_jacobian
+        shift = self._data.log_jacobian(observed=True)
         if problem.options.law == "exchangeable" and not problem.learned:
             small = num_rows <= MAX_NORMALIZED_ROWS
             shift -= float(_log_constant(optimum.law, num_rows)) if small else 0
@@ -94,7 +97,9 @@ class MeanField:
         values = _log_joints(
             *self._model, self._data.x, self._order, draws[0], slots_for(draws), bool(self._learned)
         )
-        return traces(self._data, law, likelihood, self.num_clusters_trace, *take(values, None))
+        return traces(
+            self._data, law, likelihood, self.num_clusters_trace, *take(values, None), observed=True
+        )
 
     def clusters(self) -> tuple[Likelihood, Stats]:
         return self._model[1], take(self._stats, np.resize(self._homes, len(self._sizes)))
@@ -151,6 +156,11 @@ def run(X: Any, powers: np.ndarray | None, options: Options) -> tuple[Problem, l
         )
     rates = _rates(options) if batched else np.zeros(0)
     count = options.count("num_samples", np.clip(_MAX_STORED_LABELS // num_rows, 4, 1000))
+    memory.require(
+        (6 * count * (1 if powers is None else len(powers)) + _BYTES_PER_ROW) * num_rows,
+        f"Keeping {count:,} draws of {num_rows:,} labels",
+        "lower num_samples, or fit a sample of the rows and predict the rest",
+    )
     sample_size = min(num_rows, max(_MIN_SAMPLE, _SAMPLE_BATCHES * batch_size))
     problem = Problem(X, powers, options, sample_size if batched else None)
     data, seed = problem.data, int(problem.rng.integers(2**32))
@@ -205,7 +215,9 @@ def read(data: Any, weights: np.ndarray, count: int, seed: int) -> Reading:
 
 def check(problem: Problem, index: int, found: MeanField, converged: bool, max_steps: int) -> None:
     """Warn if one fit ran out of slots or of steps."""
-    problem.check_limit(index, found.num_clusters_trace)
+    diagnostics.check_limit(
+        found.num_clusters_trace, problem.laws.max_clusters, problem.where(index)
+    )
     if not converged:
         warn(
             f"the ELBO{problem.where(index)} could still rise after max_steps={max_steps}; "

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from pdp_jax.pytrees import Tree, select
+from pdp_jax.pytrees import Tree, select, take
 
 
 @custom_vmap
@@ -29,6 +30,12 @@ def when(flag: Array | None, update: Callable[[Tree], Tree], value: Tree) -> Tre
     if flag is None:
         return value
     return lax.cond(anywhere(flag), lambda: select(flag, update(value), value), lambda: value)
+
+
+def for_used(function: Callable[[Any], Tree], slots: Any, used: Array) -> Tree:
+    """Map over the leading axis of `slots`, one at a time. Those not `used` give zeros."""
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, take(slots, 0)))
+    return lax.map(lambda slot: when(slot[1], lambda _: function(slot[0]), blank), (slots, used))
 
 
 def is_traced(tree: Any) -> bool:

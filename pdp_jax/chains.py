@@ -34,6 +34,19 @@ class Record(NamedTuple):
     info: GibbsInfo
 
 
+class Phase(NamedTuple):
+    """One stretch of a run: where it is after `done` iterations, and what was kept of them."""
+
+    states: GibbsState
+    done: int
+    kept: list[Any]
+
+    def joined(self) -> "Phase":
+        """With what was kept as one tree, whose leading axis is the iterations."""
+        whole = self.kept and [jax.tree.map(lambda *parts: np.concatenate(parts), *self.kept)]
+        return self._replace(kept=whole)
+
+
 @partial(jax.jit, static_argnames=("kernel", "moves"))
 def _iterate(
     key: Array,
@@ -115,6 +128,10 @@ class Chains:
         x: (N, D) encoded rows.
         moves: As for `gibbs.step`.
         report: Called with the number of iterations just finished.
+
+    Attributes:
+        journal: The phases so far. Those that are set before the run are not run again.
+        iteration: The iterations so far, which with the seeds fix the next random numbers.
     """
 
     kernel: Any = gibbs
@@ -135,7 +152,9 @@ class Chains:
         self.num_rows = len(x)
         self.x = self._placed(x)
         self.num_slots = 0
-        self._iteration, self._per_call, self._spread = 0, 1, Spread(len(seeds), self.x)
+        self.journal: list[Phase] = []
+        self.iteration, self._num_phases = 0, 0
+        self._per_call, self._spread = 1, Spread(len(seeds), self.x)
 
     def _placed(self, x: Any) -> Any:
         return jax.device_put(pad_rows(x, padded_size(len(x), self.laws, self.learned)))
@@ -162,17 +181,36 @@ class Chains:
         behind = level[leader] - level > _STUCK_SDS * (1 + np.maximum(noise, noise[leader]))
         return self._tune(take(states, np.where(behind, leader, chain)), last)[0]
 
-    def sample(self, states: GibbsState, num_samples: int, thin: int) -> Record:
-        """Records with leading axes (chains, samples), but only every `thin`-th set of labels."""
-        labels = np.empty((len(self.seeds), -(-num_samples // thin), self.num_rows), np.int32)
-        parts, done = [], 0
-        for _, record in self._run(states, num_samples, 0.0):
-            kept, first = record.labels[-done % thin :: thin], -(-done // thin)
-            labels[:, first : first + len(kept)] = kept.swapaxes(0, 1)[..., : self.num_rows]
+    def sample(self, states: GibbsState, num_samples: int, thin: int) -> tuple[GibbsState, Record]:
+        """The last states, and records with leading axes (chains, samples).
+
+        Only every `thin`-th set of labels is kept.
+        """
+
+        def keep(record: Record, done: int) -> Record:
+            return record._replace(labels=record.labels[-done % thin :: thin, :, : self.num_rows])
+
+        states, _, (kept,) = self._phase(states, num_samples, 0.0, keep)
+        return states, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1).copy("C"), kept)
+
+    def _phase(
+        self, states: GibbsState, count: int, adapt: float, keep: Callable[[Record, int], Any]
+    ) -> Phase:
+        """`count` iterations, less those that the journal already holds."""
+        index, self._num_phases = self._num_phases, self._num_phases + 1
+        if index == len(self.journal):
+            self.journal.append(Phase(states, 0, []))
+        states, done, kept = self.journal[index]
+        self.num_slots, self.iteration = states.assignment.num_slots, self.iteration + done
+        self._at_once = self._batch_size()
+        self.report(done)
+        for reached, record in self._run(states, count - done, adapt):
+            kept = [*kept, jax.tree.map(np.copy, keep(record, done))]
             done += len(record.labels)
-            parts.append(jax.tree.map(np.copy, record._replace(labels=None)))
-        joined = jax.tree.map(lambda *leaves: np.concatenate(leaves).swapaxes(0, 1), *parts)
-        return joined._replace(labels=labels)
+            self.journal[index] = Phase(reached, done, kept)
+            self.report(len(record.labels))
+        self.journal[index] = self.journal[index].joined()
+        return self.journal[index]
 
     def _start(self, labels: np.ndarray) -> GibbsState:
         labels = pad_labels(labels, len(self.x))
@@ -187,20 +225,17 @@ class Chains:
 
     def _tune(self, states: GibbsState, count: int) -> tuple[GibbsState, np.ndarray]:
         """The states after `count` adaptive iterations, and the log joints of the last third."""
-        log_joints = [np.zeros((0, len(self.seeds)))]
-        for reached, record in self._run(states, count, WARMUP_ADAPT):
-            states = reached
-            log_joints.append(np.array(record.info.log_joint))
-        return states, np.concatenate(log_joints)[2 * count // 3 :]
+        states, _, kept = self._phase(states, count, WARMUP_ADAPT, lambda r, _: r.info.log_joint)
+        return states, np.concatenate([np.zeros((0, len(self.seeds))), *kept])[2 * count // 3 :]
 
     def _run(
         self, states: GibbsState, count: int, adapt: float
     ) -> Iterator[tuple[GibbsState, Record]]:
         """Iterate in short calls. How they are cut changes nothing in the draws."""
-        num_chains, stop = len(self.seeds), self._iteration + count
+        num_chains, stop = len(self.seeds), self.iteration + count
         capacity = int(np.clip(2**21 // (num_chains * len(self.x)), 1, 128))
-        while self._iteration < stop:
-            began, wanted = time.perf_counter(), min(self._per_call, stop - self._iteration)
+        while self.iteration < stop:
+            began, wanted = time.perf_counter(), min(self._per_call, stop - self.iteration)
             done, reached, records = self._leg(states, wanted, adapt, capacity)
             # Slots grow for all chains at once, however they are grouped.
             if done.min() < done.max():
@@ -208,16 +243,15 @@ class Chains:
             done, states = int(done[0]), reached
             pace = done * _CALL_SECONDS / (time.perf_counter() - began)
             self._per_call = self._spread.agree(int(np.clip(pace, 1, capacity)))
-            self._iteration += done
+            self.iteration += done
             if records.info.overflow[:, done - 1].any():
                 self._reserve(self.num_slots)
                 states = self._grown(states)
-            self.report(done)
             records = take(records, np.s_[:, :done])
             yield states, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records)
 
     def _leg(self, states: GibbsState, length: int, adapt: float, capacity: int) -> Any:
-        settings = np.int32(self._iteration), np.int32(length), np.asarray(adapt, self.x.dtype)
+        settings = np.int32(self.iteration), np.int32(length), np.asarray(adapt, self.x.dtype)
         leg = _Leg(self.seeds, states, *(np.full(len(self.seeds), value) for value in settings))
         options = {"moves": self.moves, "batch_size": self._at_once, "capacity": capacity}
         return self._spread(_advance, leg, kernel=self.kernel, **options)
@@ -226,6 +260,12 @@ class Chains:
         wanted = 2 ** int(np.ceil(np.log2(self._room(num_clusters))))
         self.num_slots = min(wanted, len(self.x), self.laws.max_clusters or len(self.x))
         self._at_once = self._batch_size()
+
+    @classmethod
+    def arranged(cls, data: Any, order: np.ndarray) -> tuple[Any, Any]:
+        """The `x` for rows in this order, and (N, E) features that place them for a start."""
+        x = np.asarray(data.x)[order]
+        return x, x
 
     def _room(self, num_clusters: int) -> float:
         """Each new number of slots compiles again, so small problems get room to spare."""

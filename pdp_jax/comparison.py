@@ -4,20 +4,18 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
 from pdp_jax import diagnostics
 from pdp_jax.metrics import adjusted_rand_index
 from pdp_jax.notices import warn
 from pdp_jax.results import FitResult
-from pdp_jax.summary import variation_of_information
+from pdp_jax.summary import coclustering, variation_of_information
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
 _MAX_ROWS = 1000
-_MAX_DRAWS = 1000
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -41,16 +39,6 @@ def _differences(a: FitResult, b: FitResult) -> list[str]:
     if ordered and not np.array_equal(a.order, b.order):
         found.append("the prior saw the rows in different orders (give both one seed and order)")
     return found
-
-
-def _coclustering(fit: FitResult, rows: np.ndarray) -> np.ndarray:
-    """The share of draws that put each pair of `rows` together."""
-    draws = fit.draws[..., rows].reshape(-1, len(rows))
-    draws = draws[:: -(-len(draws) // _MAX_DRAWS)]
-    clusters = draws + np.cumsum(np.pad(draws.max(1) + 1, (1, 0)))[:-1, None]
-    points = np.tile(np.arange(len(rows)), len(draws))
-    member = sparse.csr_array((np.ones(draws.size, np.float32), (points, clusters.ravel())))
-    return (member @ member.T).toarray() / len(draws)
 
 
 class Comparison:
@@ -81,7 +69,7 @@ class Comparison:
 
         rows = np.random.default_rng(0).choice(len(a.labels), min(len(a.labels), _MAX_ROWS), False)
         pairs = np.triu_indices(len(rows), int(len(rows) > 1))
-        self.coclustering = _coclustering(a, rows)[pairs], _coclustering(b, rows)[pairs]
+        self.coclustering = tuple(coclustering(fit.draws[..., rows])[pairs] for fit in (a, b))
         gaps = np.abs(np.subtract(*self.coclustering))
         self.mean_gap, self.max_gap = float(gaps.mean()), float(gaps.max())
 

@@ -1,7 +1,8 @@
-"""`fit` and `sweep`: from a table of numbers to a posterior over its partitions."""
+"""`fit` and `sweep`: from a table to a posterior over its partitions."""
 
 import importlib
 import inspect
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from pdp_jax import checks, inputs
 from pdp_jax.documents.families import Multinomial
 from pdp_jax.documents.results import DocumentResult
 from pdp_jax.likelihoods.base import Family
-from pdp_jax.likelihoods.gaussian import Gaussian
+from pdp_jax.likelihoods.mixed import Mixed
 from pdp_jax.problem import Options
 from pdp_jax.results import FitResult
 from pdp_jax.sweeps import SweepResult
@@ -30,7 +31,7 @@ def fit(
     law: str = "sequential",
     discount: float | None = None,
     max_clusters: int | None = None,
-    likelihood: Family | Multinomial = Gaussian(),  # noqa: B008 (frozen)
+    likelihood: Family | Multinomial = Mixed(),  # noqa: B008 (frozen)
     method: str = "gibbs",
     moves: Sequence[str] | None = None,
     order: str = "shuffled",
@@ -45,19 +46,21 @@ def fit(
     schedule: Callable[[Any], Any] | None = None,
     seed: int = 0,
     progress: bool | None = None,
+    checkpoint: str | os.PathLike | None = None,
 ) -> FitResult:
     """Sample or approximate the posterior over partitions of the rows of `X`.
 
     Args:
-        X: (N, D) array or data frame of finite numbers, in any units. A vector is one column.
-            For documents, a matrix of word counts, sparse or dense.
+        X: (N, D) array or data frame, in any units, with NaN for a missing cell. A vector is one
+            column. For documents, a matrix of word counts, sparse or dense.
         r: The power, any real number, or from 0 to 2 for a variational fit; None learns it.
         alpha: The concentration, above 0; None learns it.
         law: The prior: "sequential" (`PoweredDirichletProcess`), "exchangeable" or "pitman-yor".
         discount: For "pitman-yor", at least 0 and below 1; None learns it.
         max_clusters: Truncates the prior. With None, slots grow as they fill.
-        likelihood: A `Gaussian`, or an instance of your own `Likelihood`. For documents, a
-            `CompoundMultinomial` or a `Multinomial`, which give a `DocumentResult`.
+        likelihood: By default `Mixed()`, which is `Gaussian()` but for a data frame's categories
+            and counts. Or `StudentT`, `Categorical`, `Poisson`, or your own `Likelihood`. For
+            documents, a `CompoundMultinomial` or a `Multinomial`, which give a `DocumentResult`.
         method: "gibbs" for exact MCMC, or "variational" for a fast approximation.
         moves: For Gibbs, some of "collapsed", "split_merge" and "parallel"; None chooses by size.
             For a variational fit, some of "merge", "birth" and "delete"; None is all.
@@ -78,6 +81,8 @@ def fit(
         schedule: An Optax schedule for the weight of each minibatch, from 0 to 1.
         seed: Fixes the shuffle and the chains.
         progress: Whether to show a bar. By default, only in a terminal or a notebook.
+        checkpoint: Gibbs only: a file that holds the progress until the fit ends. After Ctrl-C or
+            a kill, the same call goes on from it.
 
     Warns:
         ConvergenceWarning: The chains disagree, or a variational fit runs out of steps.
@@ -118,4 +123,7 @@ def _fit_each(X: Any, powers: np.ndarray | None, options: Options) -> list[FitRe
     )
     seconds = (time.perf_counter() - began) / len(fits)
     result_type = DocumentResult if documents else FitResult
-    return [result_type(problem, i, found, seconds) for i, found in enumerate(fits)]
+    return [
+        result_type(problem.data, problem.order, problem.model(i), found, seconds)
+        for i, found in enumerate(fits)
+    ]

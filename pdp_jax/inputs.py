@@ -40,6 +40,8 @@ def as_cells(X: Any) -> np.ndarray:
         cells = np.ma.filled(X.astype(float), np.nan) if np.ma.isMA(X) else np.asarray(X)
     except ValueError as error:
         raise ValueError(f"X must have the same number of values in each row: {error}") from None
+    if cells.dtype == object and hasattr(X, "notna"):  # pandas has a missing value of its own.
+        cells = np.where(X.notna(), cells, np.nan)
     if cells.ndim not in (1, 2):
         raise ValueError(f"X must have shape (rows, columns); got {cells.shape}")
     cells = cells[:, None] if cells.ndim == 1 else cells
@@ -50,16 +52,17 @@ def as_cells(X: Any) -> np.ndarray:
     return cells
 
 
-def as_rows(X: Any, names: Sequence[str] | None = None) -> np.ndarray:
-    """A finite (N, D) float64 array."""
+def as_rows(X: Any, names: Sequence[str] | None = None, gaps: bool = False) -> np.ndarray:
+    """A finite (N, D) float64 array, except for NaN if `gaps` are allowed."""
     cells = as_cells(X)
     names = names or column_names(X) or [str(column) for column in range(cells.shape[1])]
     rows = (
         cells.astype(np.float64, copy=False) if cells.dtype.kind in "biuf" else _parse(cells, names)
     )
-    if not np.isfinite(rows).all():
-        row, column = np.argwhere(~np.isfinite(rows))[0]
-        advice = "; remove or fill the cells that are missing or infinite"
+    if (bad := np.isinf(rows) if gaps else ~np.isfinite(rows)).any():
+        row, column = np.argwhere(bad)[0]
+        advice = "; this likelihood takes only finite values"
+        advice = "; if it marks a missing value, make it NaN" if gaps else advice
         raise CellError(rows[row, column], row, names[column], advice)
     return rows
 

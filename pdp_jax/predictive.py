@@ -11,7 +11,14 @@ from jax import Array, lax
 from jax.scipy.special import logsumexp
 
 from pdp_jax import partitions
-from pdp_jax.likelihoods.base import Likelihood, Stats, block_size, densities, score, summarize
+from pdp_jax.likelihoods.base import (
+    Likelihood,
+    Stats,
+    block_size,
+    densities,
+    score,
+    summarize_observed,
+)
 from pdp_jax.priors.laws import Law
 from pdp_jax.pytrees import take
 from pdp_jax.summary import owners
@@ -41,6 +48,7 @@ class _Mixture(NamedTuple):
     predictors: Any
     log_weights: Array
     occupied: Array
+    stats: Stats
 
 
 def log_shares(law: Law, sizes: Array) -> Array:
@@ -54,13 +62,15 @@ def slots_for(labels: np.ndarray) -> int:
 
 
 def _mixture(law: Law, likelihood: Likelihood, stats: Stats, sizes: Array) -> _Mixture:
-    return _Mixture(likelihood, densities(likelihood, stats), log_shares(law, sizes), sizes > 0)
+    return _Mixture(
+        likelihood, densities(likelihood, stats), log_shares(law, sizes), sizes > 0, stats
+    )
 
 
 @partial(jax.jit, static_argnums=2)
 def _mixtures(x: Array, draws: Draws, num_slots: int) -> _Mixture:
     def mixture(draw: Draws) -> _Mixture:
-        stats = summarize(draw.likelihood, x, draw.labels, num_slots)
+        stats = summarize_observed(draw.likelihood, x, draw.labels, num_slots)
         return _mixture(draw.law, draw.likelihood, stats, partitions.sizes(draw.labels, num_slots))
 
     return lax.map(mixture, draws)
@@ -73,7 +83,7 @@ def _only_mixture(law: Law, likelihood: Likelihood, stats: Stats, sizes: Array) 
 
 def _log_joint(mixture: _Mixture, rows: Array) -> Array:
     return (
-        score(mixture.likelihood.log_predictive, mixture.predictors, rows)
+        score(mixture.likelihood.log_observed, mixture.predictors, rows)
         + mixture.log_weights[:, None]
     )
 
@@ -100,6 +110,20 @@ def _membership(mixtures: _Mixture, owned: Array, rows: Array) -> Array:
     return lax.scan(add, start, (mixtures, owned))[0][1]
 
 
+@jax.jit
+def _imputed(mixtures: _Mixture, draw: Array, key: Array, rows: Array) -> tuple[Array, Array]:
+    """Under one mixture, an occupied slot for each row, and the row with its gaps drawn there."""
+    mixture, keys = take(mixtures, draw), jax.random.split(key, 3)
+    likelihood, stats = mixture.likelihood, jax.vmap(mixture.likelihood.adopt)(mixture.stats)
+    scores = jnp.where(mixture.occupied[:, None], _log_joint(mixture, rows), -jnp.inf)
+    slots = jax.random.categorical(keys[0], scores, 0)
+    parameters = jax.vmap(likelihood.sample_parameters)(
+        jax.random.split(keys[1], len(scores)), stats
+    )
+    each = jax.random.split(keys[2], len(rows)), take(parameters, slots), rows
+    return slots, jax.vmap(likelihood.impute)(*each)
+
+
 class Predictive:
     """The distribution of one more row, averaged over S mixtures.
 
@@ -113,6 +137,7 @@ class Predictive:
         self, mixtures: _Mixture, owner: np.ndarray, num_clusters: int, width: int
     ) -> None:
         self._mixtures, self._dtype = mixtures, mixtures.log_weights.dtype
+        self._owner = owner
         self._block = max(64, _BLOCK_CELLS // (owner.shape[1] * width))
         owned = owner[:, None, :] == np.arange(num_clusters)[:, None]
         self._owned = jax.device_put(owned.astype(self._dtype))
@@ -150,16 +175,31 @@ class Predictive:
             block = x[start : start + size].astype(self._dtype)
             yield np.pad(block, ((0, size - len(block)), (0, 0)), "edge"), len(block)
 
+    def _ready(self, x: np.ndarray) -> _Mixture:
+        return self._mixtures._replace(likelihood=self._mixtures.likelihood.allowing(x))
+
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """(M,) log density of encoded rows, with the chance of a new cluster included."""
-        parts = [np.asarray(_log_density(self._mixtures, rows))[:n] for rows, n in self._blocks(x)]
+        mixtures = self._ready(x)
+        parts = [np.asarray(_log_density(mixtures, rows))[:n] for rows, n in self._blocks(x)]
         return np.concatenate(parts, dtype=np.float64)
 
     def membership(self, x: np.ndarray) -> Iterator[np.ndarray]:
         """Block by block, the probability of each summary cluster, given that the row joins one."""
+        mixtures = self._ready(x)
         for rows, length in self._blocks(x):
-            weights = np.asarray(_membership(self._mixtures, self._owned, rows), np.float64)
+            weights = np.asarray(_membership(mixtures, self._owned, rows), np.float64)
             yield (weights / weights.sum(0)).T[:length]
+
+    def impute(self, x: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """One draw of each row's summary cluster, and of the rows with their gaps filled."""
+        mixtures, labels, filled = self._ready(x), [], []
+        for rows, length in self._blocks(x):
+            draw, key = rng.integers(len(self._owner)), jax.random.key(rng.integers(2**31))
+            slots, rows = jax.device_get(_imputed(mixtures, draw, key, rows))
+            labels.append(self._owner[draw, slots[:length]])
+            filled.append(rows[:length])
+        return np.concatenate(labels), np.concatenate(filled, dtype=np.float64)
 
 
 def leave_one_out(x: Array, draws: Draws, points: np.ndarray) -> np.ndarray:
@@ -176,17 +216,19 @@ def leave_one_out(x: Array, draws: Draws, points: np.ndarray) -> np.ndarray:
 def _leave_one_out(x: Array, draws: Draws, points: Array, num_slots: int) -> Array:
     def held_out(draw: Draws) -> Array:
         likelihood, slots = draw.likelihood, jnp.arange(num_slots)
-        stats = summarize(likelihood, x, draw.labels, num_slots)
+        stats = summarize_observed(likelihood, x, draw.labels, num_slots)
         sizes = partitions.sizes(draw.labels, num_slots)
 
         def one(inputs: tuple[Array, Array, Array]) -> Array:
             row, label, scores = inputs
-            rest = likelihood.combine(take(stats, label), likelihood.statistics(row), -1)
-            own = likelihood.log_predictive(likelihood.predictor(rest, normalized=True), row)
+            cluster = take(stats, label[None])
+            alone = likelihood.accumulate_after(cluster, row[None], jnp.zeros(1, label.dtype), 1)
+            rest = likelihood.combine(*take((cluster, alone), 0), -1)
+            own = likelihood.log_observed(likelihood.predictor(rest, normalized=True), row)
             shares = log_shares(draw.law, sizes - (slots == label))
             return logsumexp(jnp.where(slots == label, own, scores) + shares)
 
-        scores = score(likelihood.log_predictive, densities(likelihood, stats), x[points]).T
+        scores = score(likelihood.log_observed, densities(likelihood, stats), x[points]).T
         inputs = (x[points], draw.labels[points], scores)
         return lax.map(one, inputs, batch_size=block_size(likelihood, x))
 

@@ -9,18 +9,20 @@ import numpy as np
 from jax.typing import ArrayLike
 from tqdm.auto import tqdm
 
-from pdp_jax import checks, diagnostics, inputs
+from pdp_jax import checks, inputs, memory
 from pdp_jax.dataset import Dataset
 from pdp_jax.documents.families import Multinomial
 from pdp_jax.likelihoods.base import Likelihood
+from pdp_jax.likelihoods.gaussian import Gaussian
 from pdp_jax.model import make_laws
 from pdp_jax.notices import progress_bar, warn
 from pdp_jax.priors.laws import Law
 
 ONLY_FOR = {
-    "gibbs": ("num_chains", "num_warmup", "thin"),
+    "gibbs": ("num_chains", "num_warmup", "thin", "checkpoint"),
     "variational": ("max_steps", "batch_size", "num_batches", "schedule"),
 }
+_BYTES_PER_CELL = 32  # The rows, and the copies made to check, scale and shuffle them.
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Options:
     schedule: Callable[[Any], Any] | None
     seed: int
     progress: bool | None
+    checkpoint: Any
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Options":
@@ -93,7 +96,14 @@ class Problem:
         self.num_fits = 1 if powers is None else len(powers)
         self.rng = np.random.default_rng(options.seed)
         prepared = isinstance(options.likelihood, Multinomial)
-        num_rows = X.num_rows if prepared else len(inputs.as_cells(X))
+        shape = (X.num_rows, 0) if prepared else inputs.as_cells(X).shape
+        num_rows = shape[0]
+        if sample_size is None:
+            memory.require(
+                _BYTES_PER_CELL * shape[0] * shape[1],
+                "A fit of {:,} x {:,} values".format(*shape),
+                "use method='variational' with a batch_size, or fit a sample and predict the rest",
+            )
         self._given: dict[str, Any] = {
             name: None if value is None else checks.scalar(name, value)
             for name, value in (("alpha", options.alpha), ("discount", options.discount))
@@ -119,23 +129,17 @@ class Problem:
 
     def model(self, index: int) -> dict[str, Any]:
         """The arguments that define the model of one fit. None stands for a learned value."""
-        names = ("law", "max_clusters", "likelihood")
+        given = {
+            name: getattr(self.options, name) for name in ("law", "max_clusters", "likelihood")
+        }
+        if isinstance(family := getattr(self.data, "family", None), Gaussian):
+            given["likelihood"] = family  # Mixed() on real columns is this same model.
         r = None if self.powers is None else float(self.powers[index])
-        return {"r": r, **self._given, **{name: getattr(self.options, name) for name in names}}
+        return {"r": r, **self._given, **given}
 
     def where(self, index: int) -> str:
         """Words that tell one fit from the others."""
         return "" if self.powers is None else f" at r={self.powers[index]:g}"
-
-    def check_limit(self, index: int, num_clusters: ArrayLike) -> None:
-        """Warn if draws with these numbers of clusters reach `max_clusters`."""
-        if full := np.mean(num_clusters == self.laws.max_clusters):
-            warn(
-                f"{full:.1%} of draws{self.where(index)} fill all "
-                f"max_clusters={self.laws.max_clusters} slots, so the data may hold more "
-                "clusters; raise max_clusters, or leave it out",
-                diagnostics.ClusterLimitWarning,
-            )
 
 
 def traces(
@@ -145,9 +149,10 @@ def traces(
     num_clusters: ArrayLike,
     log_joint: ArrayLike,
     log_likelihood: ArrayLike,
+    observed: bool = False,
 ) -> dict[str, np.ndarray]:
     """`FitResult.posterior`, from (chains, samples) values for the encoded rows."""
-    units = data.num_rows * data.columns.log_jacobian
+    units = data.log_jacobian(observed)
     return jax.device_get(
         {
             **{name: getattr(law, name) for name in law.parameter_names},

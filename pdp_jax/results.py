@@ -1,15 +1,21 @@
 """The result of one fit."""
 
+import time
 from functools import cached_property
-from typing import Any, Protocol
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
-import jax
 import numpy as np
 
-from pdp_jax import diagnostics
+from pdp_jax import checks, diagnostics
+from pdp_jax.chains import Chains
 from pdp_jax.likelihoods.base import Likelihood, Stats
+from pdp_jax.predictions import Predictions
 from pdp_jax.predictive import Draws, Predictive
-from pdp_jax.problem import Problem
+from pdp_jax.sampling import Samples
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Inference(Protocol):
@@ -17,11 +23,20 @@ class Inference(Protocol):
 
     labels: np.ndarray
     certainty: np.ndarray
-    draws: Draws
     thin: int
     num_warmup: int
-    acceptance: dict[str, float]
-    elbo_trace: np.ndarray | None
+
+    @property
+    def draws(self) -> Draws:
+        """With leading axes (chains, samples / thin)."""
+
+    @property
+    def acceptance(self) -> dict[str, float]:
+        """Of each move."""
+
+    @property
+    def elbo_trace(self) -> np.ndarray | None:
+        """None for MCMC."""
 
     @property
     def num_clusters_trace(self) -> np.ndarray:
@@ -43,12 +58,7 @@ class Inference(Protocol):
         """A phrase on the run, and the lines of a table of what it learned."""
 
 
-@jax.jit
-def _describe(likelihood: Likelihood, stats: Stats) -> dict[str, jax.Array]:
-    return jax.vmap(likelihood.describe)(stats)
-
-
-class FitResult:
+class FitResult(Predictions):
     """A posterior over partitions of the rows, and its summaries. Rows are in the caller's order.
 
     Attributes:
@@ -67,17 +77,19 @@ class FitResult:
         seconds: The time that the call took, with any compilation; in a sweep, an equal share.
     """
 
-    def __init__(self, problem: Problem, index: int, found: Inference, seconds: float) -> None:
-        self.method, self.order, self.seconds = problem.options.method, problem.order, seconds
-        self.labels, self.certainty, self.elbo_trace = (
-            found.labels,
-            found.certainty,
-            found.elbo_trace,
-        )
-        self.draws: np.ndarray = found.draws.labels
-        self.thin, self.num_warmup, self.acceptance = found.thin, found.num_warmup, found.acceptance
-        self._data = problem.data
-        self._found, self._model = found, problem.model(index)
+    def __init__(
+        self, data: Any, order: np.ndarray, model: dict[str, Any], found: Inference, seconds: float
+    ) -> None:
+        self.order, self.seconds = order, seconds
+        self.labels, self.certainty = found.labels, found.certainty
+        self._data, self._found, self._model = data, found, model
+
+    method = property(lambda self: "gibbs" if self.elbo_trace is None else "variational")
+    draws = property(attrgetter("_found.draws.labels"))
+    thin = property(attrgetter("_found.thin"))
+    num_warmup = property(attrgetter("_found.num_warmup"))
+    acceptance = property(attrgetter("_found.acceptance"))
+    elbo_trace = property(attrgetter("_found.elbo_trace"))
 
     @cached_property
     def posterior(self) -> dict[str, np.ndarray]:
@@ -94,37 +106,13 @@ class FitResult:
         return None if self.elbo_trace is None else float(self.elbo_trace[-1])
 
     @property
-    def num_clusters(self) -> int:
-        """The number of clusters in `labels`."""
-        return int(self.labels.max()) + 1
-
-    @property
     def sizes(self) -> np.ndarray:
         """(K,) the number of rows in each cluster."""
         return np.bincount(self.labels)
 
     @cached_property
-    def clusters(self) -> dict[str, np.ndarray]:
-        """The likelihood's description of each cluster of `labels`, in the data's units."""
-        described = _describe(*self._found.clusters())
-        return self._data.columns.decode(
-            {key: np.asarray(a, np.float64)[: self.num_clusters] for key, a in described.items()}
-        )
-
-    @property
-    def means(self) -> np.ndarray:
-        """(K, D) posterior mean of each Gaussian cluster's mean."""
-        return self.clusters["mean"]
-
-    @property
-    def covariances(self) -> np.ndarray:
-        """(K, D, D) posterior mean of each Gaussian cluster's covariance."""
-        return self.clusters["covariance"]
-
-    @property
-    def dropped_columns(self) -> dict[str, str]:
-        """The columns that carried no information, each with the reason."""
-        return self._data.columns.dropped
+    def _clusters(self) -> tuple[Likelihood, Stats]:
+        return self._found.clusters()
 
     @property
     def num_clusters_posterior(self) -> dict[int, float]:
@@ -146,36 +134,54 @@ class FitResult:
     def _predictive(self) -> Predictive:
         return self._found.predictive()
 
-    def predict(self, X: Any) -> np.ndarray:
-        """(M,) the most probable cluster of `labels` for each new row."""
-        blocks = self._predictive.membership(self._data.encode(X))
-        return np.concatenate([block.argmax(1) for block in blocks])
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """(M, K) the probability of each cluster of `labels`, given that the row joins one."""
-        return np.concatenate(list(self._predictive.membership(self._data.encode(X))))
-
-    def score_samples(self, X: Any) -> np.ndarray:
-        """(M,) posterior predictive log density in the data's units, new clusters included."""
-        return self._predictive.log_density(self._data.encode(X)) + self._data.columns.log_jacobian
-
     @cached_property
     def loo(self) -> float:
         """The mean leave-one-out log predictive density of up to 2,000 rows."""
         count = min(len(self.labels), 2000 if self._data.encoded_width <= 50 else 200)
         points = np.random.default_rng(0).choice(len(self.labels), count, replace=False)
-        return float(self._found.leave_one_out(points).mean() + self._data.columns.log_jacobian)
+        units = self._data.columns.log_jacobians(self._data.read(points))
+        return float(np.mean(self._found.leave_one_out(points) + units))
+
+    def _chains_type(self) -> type[Chains]:
+        return Chains
+
+    def resume(self, num_samples: int, progress: bool | None = None) -> Self:
+        """The fit with so many more samples in each chain, as if it had never stopped."""
+        if not isinstance(self._found, Samples):
+            raise ValueError("only a Gibbs fit can be resumed; a variational one has come to rest")
+        began, count = time.perf_counter(), checks.count("num_samples", num_samples)
+        found = self._found.resumed(self._chains_type(), self.order, count, progress)
+        seconds = self.seconds + time.perf_counter() - began
+        return type(self)(self._data, self.order, self._model, found, seconds)
+
+    def plot(self, kind: str = "clusters") -> "Figure":
+        """A picture: "clusters", "coclustering", "traces", or the "posterior" of K and r."""
+        from pdp_jax import plots  # Matplotlib is slow to import.
+
+        checks.choice("kind", kind, plots.KINDS)
+        return plots.KINDS[kind](self)
+
+    def to_arviz(self) -> Any:
+        """`posterior`, as ArviZ's `InferenceData`, or from ArviZ 1 on its `DataTree`."""
+        import arviz
+
+        posterior = dict(self.posterior)
+        stats = {"lp": posterior.pop("log_joint"), "log_marginal": posterior.pop("log_likelihood")}
+        groups: Any = {"posterior": posterior, "sample_stats": stats}
+        build: Any = arviz.from_dict
+        return build(**groups) if arviz.__version__.startswith("0.") else build(groups)
 
     def summary(self) -> str:
         """A few lines on the clusters, and a table of what was learned."""
-        sizes = ", ".join(map(str, self.sizes[:12])) + ", ..." * (self.num_clusters > 12)
         run, table = self._found.report()
+        kinds = {
+            kind: [name for name, own in self.column_kinds.items() if own == kind]
+            for kind in ("categorical", "count")
+        }
         lines = [
-            f"{self.num_clusters} clusters in {len(self.labels):,} rows; sizes {sizes}",
+            super().summary(),
             f"Mean certainty {self.certainty.mean():.3f}; {run}",
+            *(f"Taken as {kind}: {', '.join(names)}" for kind, names in kinds.items() if names),
             *(f"Dropped column {name}: {why}" for name, why in self.dropped_columns.items()),
         ]
         return "\n".join([*lines, "", *table])
-
-    def __repr__(self) -> str:
-        return self.summary()

@@ -10,6 +10,7 @@ from scipy.cluster import hierarchy, vq
 from scipy.special import xlogy
 
 _MAX_SAMPLE = 4000
+_MAX_DONORS = 1000
 _MAX_PIECES = 500
 _MAX_COLUMNS = 20
 
@@ -20,8 +21,8 @@ def pieces(x: np.ndarray, max_clusters: int | None, rng: np.random.Generator) ->
     The tree is cut where round clusters of one size score best. That cuts long or wide clusters
     into many pieces, so pieces that one Gaussian fits are then joined again.
     """
-    x = x.astype(np.float64)
     chosen = rng.permutation(len(x))[:_MAX_SAMPLE]
+    x = _filled(x.astype(np.float64), chosen[:_MAX_DONORS])
     if x.shape[1] > _MAX_COLUMNS:
         some = x[chosen[:1000]]
         x = x @ np.linalg.svd(some - some.mean(0), full_matrices=False)[2][:_MAX_COLUMNS].T
@@ -37,6 +38,15 @@ def pieces(x: np.ndarray, max_clusters: int | None, rng: np.random.Generator) ->
     scatters = np.stack([(a - mean).T @ (a - mean) for a, mean in zip(members, means, strict=True)])
     joined = _join(np.array([len(rows) for rows in members], float), means.copy(), scatters)
     return joined[vq.vq(x, means)[0]]
+
+
+def _filled(x: np.ndarray, donors: np.ndarray) -> np.ndarray:
+    """Each gap gets the nearest donor's value. A mean would make clusters of the rows with gaps."""
+    if np.isnan(x).any() and np.isnan(x := x[:, ~np.isnan(x).all(0)]).any():
+        from sklearn.impute import KNNImputer  # Slow to import.
+
+        return KNNImputer(n_neighbors=1, keep_empty_features=True).fit(x[donors]).transform(x)
+    return x
 
 
 def _join(counts: np.ndarray, means: np.ndarray, scatters: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from scipy import sparse
 _NUM_STARTS = 3
 _NUM_CANDIDATES = 16
 _MAX_PASSES = 50
+_MAX_PAIRED_DRAWS = 1000
 _BLOCK = 2**15
 
 
@@ -145,6 +146,16 @@ def summarize_draws(
     labels = largest_first(labels if rows is None else agree_on_copies(labels, rows))
     backing = sum(owners(labels, draw)[draw] == labels for draw in draws)
     return Summary(labels, np.divide(backing, len(draws)))
+
+
+def coclustering(draws: np.ndarray) -> np.ndarray:
+    """(M, M) the share of up to 1,000 of (..., M) draws that put each pair of points together."""
+    draws = draws.reshape(-1, draws.shape[-1])
+    draws = draws[:: -(-len(draws) // _MAX_PAIRED_DRAWS)]
+    clusters = draws + np.cumsum(np.pad(draws.max(1) + 1, (1, 0)))[:-1, None]
+    points = np.tile(np.arange(draws.shape[1]), len(draws))
+    member = sparse.csr_array((np.ones(draws.size, np.float32), (points, clusters.ravel())))
+    return (member @ member.T).toarray() / len(draws)
 
 
 def agree_on_copies(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The result of a sweep over r, and the scores that compare its fits."""
 
+import os
 from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import pairwise
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from scipy.special import logsumexp
 
-from pdp_jax import partitions
+from pdp_jax import partitions, storage
 from pdp_jax.metrics import agreement
 from pdp_jax.model import MAX_NORMALIZED_ROWS
 from pdp_jax.predictive import Draws, slots_for
@@ -20,6 +21,7 @@ from pdp_jax.results import FitResult
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 @partial(jax.jit, static_argnums=3)
@@ -133,6 +135,19 @@ class SweepResult(Sequence[FitResult]):
             for i, fit in enumerate(self._fits)
         ]
         return pd.DataFrame(rows)
+
+    def plot(self, labels: Any = None) -> "Figure":
+        """The columns of `table` against r."""
+        from pdp_jax.plots import sweep_figure  # Matplotlib is slow to import.
+
+        return sweep_figure(self.table(labels))
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write every fit to one file, for `load`."""
+        storage.save(self, path)
+
+    def _repr_html_(self) -> str:
+        return str(self.table().to_html(index=False, float_format="{:.3f}".format))
 
     def __repr__(self) -> str:
         return str(self.table().to_string(index=False, float_format="{:.3f}".format))

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from argparse import Namespace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pytest
 from matplotlib import image
 from sklearn.metrics import adjusted_rand_score
 
-from pdp_jax.cli import tables
+from pdp_jax.cli import columns, tables
 from pdp_jax.cli.main import main
 
 TRUTH = np.arange(90) % 3
@@ -53,9 +54,9 @@ def test_sweep_then_fit_into_one_folder(source, tmp_path, capsys):
     assert main(["sweep", *shared, "--r", "0.5,1", "--num-chains", "2"]) == 0
     printed = capsys.readouterr().out
     assert (
-        f"using {FORMULA}, y" in printed
+        f"Using as real: {FORMULA}, y" in printed
         and "Skipped site_id" in printed
-        and "town: text" in printed
+        and "town: constant" in printed
     )
     labels = pd.read_csv(out / "labels.csv")
     assert labels["line"].tolist() == list(range(2, 92))
@@ -77,7 +78,21 @@ def test_sweep_then_fit_into_one_folder(source, tmp_path, capsys):
         "clusters.csv",
         "clusters.png",
         "summary.txt",
+        "traces.png",
+        "fit.npz",
     }
+
+    new = tmp_path / "new.parquet"
+    pd.DataFrame({"y": [np.nan, 9, 0], "other": "a", FORMULA: [9, 0, 0]}).to_parquet(new)
+    assert main(["predict", str(out), str(new), "--out", str(out)]) == 0
+    predicted = pd.read_csv(out / "predictions.csv")
+    assert (
+        predicted["cluster"].tolist()
+        == pd.read_csv(out / "labels.csv")["cluster"][[1, 2, 0]].tolist()
+    )
+    assert main(["predict", str(out), str(new), "--out", str(out)]) == 2
+    assert main(["predict", str(new), str(new), "--out", str(out)]) == 2
+    assert "not a saved fit" in capsys.readouterr().err
 
 
 def test_example_is_readable(tmp_path, capsys):
@@ -86,10 +101,14 @@ def test_example_is_readable(tmp_path, capsys):
     assert table.values.shape == (1000, 2) and list(table.skipped) == ["label"]
 
 
-def _load(tmp_path, text, sep=None, decimal=".", skip_rows=0, columns=None):
-    path = tmp_path / "table.csv"
-    path.write_bytes(text.encode() if isinstance(text, str) else text)
-    return tables.choose(tables.read(path, sep, decimal, "utf-8-sig", skip_rows), columns, None)
+def _load(tmp_path, text, decimal=".", skip_rows=0, name="table.csv"):
+    path = tmp_path / name
+    if text is not None:
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
+    args = Namespace(
+        file=path, sep=None, decimal=decimal, encoding="utf-8-sig", skip_rows=skip_rows
+    )
+    return columns.choose(tables.load(args), None, None, {})
 
 
 @pytest.mark.parametrize(
@@ -103,7 +122,7 @@ def _load(tmp_path, text, sep=None, decimal=".", skip_rows=0, columns=None):
         ("x;y\n1,5;2\n-3;4,25\n", {"decimal": ","}),
         ('x,y\n"1,5",2\n-3,"4,25"\n', {"decimal": ","}),
         ("Survey\n\nx,y\n1.5,2\n-3,4.25\n", {"skip_rows": 2}),
-        (',ID,note,x,y\n0,17,"a, b",1.5,2\n1,4,=1+1,-3,4.25\n', {}),
+        (',ID,note,x,y\n0,17,"a, b",1.5,2\n1,4,"a, b",-3,4.25\n', {}),
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text, options):
@@ -119,7 +138,9 @@ def test_tables_as_people_save_them(tmp_path, text, options):
         ("x;y\n1,5;2\n-3;4,25\n", "'1,5' on line 2.*--decimal"),
         ("Survey\nx,y\n1.5,2\n-3,4\n", "--skip-rows"),
         ("Survey,\nx,y\n1.5,2\n-3,4\n", "'x' on line 2"),
-        ("x,y\n1.5,2\n\n-3,\n", "'y' has no value on line 4"),
+        ("Survey,,\nkind,x,y\na,1,2\nb,3,4\n", "--skip-rows"),
+        ("a,1.5,2\nb,-3,4\na,7,1\n", "looks like data"),
+        ("town,y\na,2\nb,5\nSource: a survey,\n", "line 4.*a note"),
         ("x,y\n1.5,2\n-3,?\n7,1\n", r"'\?' on line 3"),
         ("x,y\n1.5,inf\n-3,4\n", "'inf' on line 2"),
         ("x,y\n1.5,12%\n-3,4%\n", "'12%' on line 2"),
@@ -135,6 +156,37 @@ def test_tables_as_people_save_them(tmp_path, text, options):
 def test_unclear_tables_are_refused_with_the_cause(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         _load(tmp_path, text)
+
+
+def test_kinds_gaps_and_ids_are_printed(tmp_path):
+    cares = ["None", " é", "e\u0301 ", "NA"]
+    rows = [f"{7 * i},{cares[i % 4]},{i % 2},{i % 5 * 2},word{i},{i or ''}.5" for i in range(24)]
+    table = _load(tmp_path, "\n".join(["serial,care,owns,visits,name,x", *rows]))
+    assert set(table.values["care"].dropna()) == {"None", "é"}
+    assert columns.heading(table.values, table.kinds, table.skipped).splitlines() == [
+        "Read 24 rows",
+        "Using as real: serial, x",
+        "Using as categorical: care, owns",
+        "Using as count: visits",
+        "Skipped name: text with 24 distinct values",
+        "Missing cells: care 6",
+        "Check serial: it holds whole numbers that never repeat. If it is an id, give --columns",
+    ]
+
+
+def test_parquet_and_npy(tmp_path):
+    np.save(tmp_path / "a.npy", ROWS)
+    frame = pd.DataFrame(ROWS, columns=["x0", "x1"])
+    frame.assign(when=pd.Timestamp(0)).set_axis(np.arange(90) * 3).to_parquet(
+        tmp_path / "a.parquet"
+    )
+    for name in ("a.npy", "a.parquet"):
+        assert _load(tmp_path, None, name=name).values.to_dict() == frame.to_dict()
+        with pytest.raises(ValueError, match=f"cannot read .*{name}"):
+            _load(tmp_path, (tmp_path / name).read_bytes()[:200], name=name)
+    np.save(tmp_path / "b.npy", np.array([{}]))
+    with pytest.raises(ValueError, match="cannot read"):
+        _load(tmp_path, None, name="b.npy")
 
 
 def test_errors_are_one_line(source, tmp_path, capsys):
@@ -162,18 +214,25 @@ def test_the_same_seed_in_a_fresh_process(source, tmp_path):
 
 
 @pytest.mark.slow
-def test_interrupt_leaves_no_files(source, tmp_path):
-    command = _command(source, tmp_path / "out", "--num-warmup", "10000000")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_command_goes_on_to_the_same_result(source, tmp_path, stop, capsys):
+    out, length = tmp_path / "out", ["--num-warmup", "20000", "--num-samples", "100"]
+    command = _command(source, out, *length)
     # A job in the background inherits an ignored SIGINT.
     command[2] = "import signal; signal.signal(2, signal.default_int_handler);" + command[2]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
-        seen = b""
-        while seen.count(b"warm-up") < 3 and process.poll() is None:
-            seen += process.stderr.read1()
-        time.sleep(0.1)
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130
-    assert not list((tmp_path / "out").iterdir())
+    with subprocess.Popen([*command, "--quiet"]) as process:
+        kept = out / "checkpoint.npz"
+        while process.poll() is None and not (kept.exists() and kept.stat().st_size > 10_000):
+            time.sleep(0.05)
+        process.send_signal(stop)
+        assert process.wait(60) == (130 if stop == signal.SIGINT else -stop)
+    assert [path.name for path in out.glob("[!.]*")] == ["checkpoint.npz"]
+    assert main(["fit", str(source), "--out", str(out), *length, "--seed", "1"]) == 2
+    assert "not a checkpoint of these rows" in capsys.readouterr().err
+    for folder in (out, tmp_path / "unbroken"):
+        assert main(["fit", str(source), "--out", str(folder), *length]) == 0
+    assert (out / "summary.txt").read_text() == (folder / "summary.txt").read_text()
+    assert not kept.exists()
 
 
 @pytest.mark.slow

@@ -176,13 +176,19 @@ def _with(value):
     ("arguments", "message"),
     [
         ({"X": _with(np.inf)}, "inf at row 5, column 1"),
-        ({"X": pd.DataFrame(_with(np.nan), columns=["a", "b"])}, "nan at row 5, column b"),
-        ({"X": np.ma.masked_equal(_with(-1), -1)}, "row 5, column 1"),
+        ({"X": pd.DataFrame(_with(-np.inf), columns=["a", "b"])}, "inf at row 5, column b"),
+        ({"X": np.full((3, 2), np.nan)}, "no values"),
+        ({"num_samples": 10**12}, "GB.*lower num_samples"),
+        ({"num_samples": 10**12, "method": "variational"}, "GB.*lower num_samples"),
+        ({"X": np.broadcast_to(1.0, (10**11, 2))}, "GB.*batch_size"),
         ({"X": _with(1e30)}, "row 5, column 1"),
         ({"X": np.empty((0, 2))}, "no rows"),
         ({"X": np.ones((2, 2, 2))}, "shape"),
         ({"X": [[1, 2], [3]]}, "same number"),
-        ({"X": pd.DataFrame({"a": [1, 2], "town": ["x", "y"]})}, "column town"),
+        (
+            {"X": pd.DataFrame({"a": [1, 2], "town": ["x", "y"]}), "likelihood": Gaussian()},
+            "column town",
+        ),
         ({"X": np.ones((3, 501))}, "at most 500 columns"),
         ({"X": np.ones(5001), "law": "exchangeable"}, "give both r and alpha"),
         ({"alpha": 0}, "alpha must"),
@@ -206,7 +212,7 @@ def _with(value):
     ],
 )
 def test_bad_arguments_are_named(arguments, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, MemoryError), match=message):
         fit(**{"X": BASE} | arguments)
 
 

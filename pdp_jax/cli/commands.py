@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import pandas as pd
 
 import pdp_jax
 from pdp_jax import checks, plots
-from pdp_jax.cli import outputs, tables
+from pdp_jax.cli import columns, outputs, tables
 from pdp_jax.cli.main import model_options
+from pdp_jax.likelihoods.mixed import KINDS
 from pdp_jax.metrics import against, agreement
 from pdp_jax.problem import ONLY_FOR
 from pdp_jax.results import FitResult
@@ -28,11 +30,14 @@ def example(args: Namespace) -> None:
 def fit(args: Namespace) -> None:
     """Fit one model."""
     table, heading = _begin(args, outputs.FIT_FILES)
-    result = pdp_jax.fit(table.values, method=args.method, discount=args.discount, **_options(args))
+    options = _options(args, table) | {"method": args.method, "discount": args.discount}
+    result = outputs.checkpointed(args, partial(pdp_jax.fit, table.values, **options))
     report = result.summary() + against(table.labels, result.labels)
     files = {
         "labels.csv": outputs.label_table(result),
         "clusters.csv": outputs.cluster_table(result, table.values.columns),
+        "traces.png": result.plot("traces"),
+        "fit.npz": result,
     }
     _finish(args, table, heading, report, files, [result], [f"{result.num_clusters} clusters"])
 
@@ -40,7 +45,8 @@ def fit(args: Namespace) -> None:
 def sweep(args: Namespace) -> None:
     """Fit each r. The `cluster` column of labels.csv is that of the best."""
     table, heading = _begin(args, outputs.FIT_FILES)
-    results = pdp_jax.sweep(table.values, method=args.method, labels=table.labels, **_options(args))
+    options = _options(args, table) | {"method": args.method, "labels": table.labels}
+    results = outputs.checkpointed(args, partial(pdp_jax.sweep, table.values, **options))
     each = list(zip(args.r, results, strict=True))
     best = args.r[results.best_index]
     report = f"{results}\n\nThe data favour r = {best:g}:\n{results.best.summary()}"
@@ -50,6 +56,8 @@ def sweep(args: Namespace) -> None:
         "labels.csv": pd.concat([outputs.label_table(results.best), *labels], axis=1),
         "clusters.csv": pd.concat(clusters, keys=args.r, names=["r"]).reset_index("r"),
         "sweep.csv": results.table(),
+        "sweep.png": results.plot(),
+        "fit.npz": results.best,
     }
     titles = [f"r = {r:g}: {result.num_clusters} clusters" for r, result in each]
     titles[results.best_index] += " (favoured)"
@@ -64,7 +72,7 @@ def compare(args: Namespace) -> None:
     held = rng.permutation(len(table.values)) < int(args.held_out * len(table.values))
 
     def fitted(method: str, other: str) -> FitResult:
-        options = {k: v for k, v in _options(args).items() if k not in ONLY_FOR[other]}
+        options = {k: v for k, v in _options(args, table).items() if k not in ONLY_FOR[other]}
         return pdp_jax.fit(table.values[~held], method=method, discount=args.discount, **options)
 
     # The variational fit goes first, because it refuses some values of r.
@@ -93,37 +101,75 @@ def compare(args: Namespace) -> None:
         )
 
 
-def _options(args: Namespace) -> dict[str, Any]:
+def predict(args: Namespace) -> None:
+    """Label the rows of a table by a saved fit."""
+    fitted = pdp_jax.load(args.fit / "fit.npz" if args.fit.is_dir() else args.fit)
+    fitted = fitted.best if isinstance(fitted, pdp_jax.SweepResult) else fitted
+    data = fitted._table("predict")
+    kinds = fitted.column_kinds
+    text = [
+        name
+        for name, levels in zip(data.titles, data.levels, strict=True)
+        if levels and all(isinstance(level, str) for level in levels)
+    ]
+    frame = tables.load(args, text)
+    if data.names is None:  # The fit of an array knows its columns only by their places.
+        if frame.shape[1] != data.width:
+            raise ValueError(
+                f"the fit has {data.width} columns without names, "
+                f"and {args.file} has {list(frame.columns)}"
+            )
+        frame.columns = data.titles
+    values = columns.choose(frame, list(kinds), None, kinds).values
+    values = values.reindex(columns=data.titles)
+    outputs.reserve(args.out, outputs.PREDICTION_FILES, args.file, args.overwrite)
+    chances = fitted.predict_proba(values)
+    found = pd.DataFrame(
+        {
+            "cluster": chances.argmax(1),
+            "certainty": chances.max(1).round(3),
+            "log_density": fitted.score_samples(values).round(4),
+        },
+        frame.index,
+    )
+    sizes = ", ".join(map(str, np.bincount(found["cluster"], minlength=fitted.num_clusters)))
+    report = f"{columns.heading(values[list(kinds)], kinds, {})}\nRows in each cluster: {sizes}"
+    outputs.publish(
+        args.out, outputs.PREDICTION_FILES, {"predictions.csv": found.reset_index()}, report
+    )
+
+
+def _options(args: Namespace, table: columns.Table) -> dict[str, Any]:
     resolution = args.resolution[0] if len(args.resolution or ()) == 1 else args.resolution
+    family = pdp_jax.StudentT if args.student_t else pdp_jax.Gaussian
     return model_options(args) | {
-        "likelihood": pdp_jax.Gaussian(args.covariance, resolution=resolution),
+        "likelihood": pdp_jax.Mixed(table.kinds, family(args.covariance, resolution=resolution)),
         "batch_size": args.batch_size,
     }
 
 
-def _begin(args: Namespace, names: Sequence[str]) -> tuple[tables.Table, str]:
-    frame = tables.read(args.file, args.sep, args.decimal, args.encoding, args.skip_rows)
-    table = tables.choose(frame, args.columns, args.labels)
+def _begin(args: Namespace, names: Sequence[str]) -> tuple[columns.Table, str]:
+    named = [(name, kind) for kind in KINDS for name in getattr(args, kind) or ()]
+    if len(dict(named)) < len(named):
+        raise ValueError("a column is named twice among --real, --categorical and --count")
+    table = columns.choose(tables.load(args), args.columns, args.labels, dict(named))
     if args.out is not None:
         outputs.reserve(args.out, names, args.file, args.overwrite)
-    heading = f"Read {len(frame):,} rows; using {', '.join(table.values.columns)}\n" + "".join(
-        f"Skipped {name}: {reason}\n" for name, reason in table.skipped.items()
-    )
+    heading = columns.heading(table.values, table.kinds, table.skipped)
     print(heading, flush=True)
     return table, heading
 
 
 def _finish(
     args: Namespace,
-    table: tables.Table,
+    table: columns.Table,
     heading: str,
     report: str,
     files: dict[str, Any],
     fits: list[FitResult],
     titles: list[str],
 ) -> None:
-    rows, names = table.values.to_numpy(), list(table.values.columns)
-    files["labels.csv"].insert(0, "line", table.values.index)
-    files["clusters.png"] = plots.cluster_figure(rows, names, fits, titles)
+    files["labels.csv"].insert(0, table.values.index.name, table.values.index)
+    files["clusters.png"] = plots.fitted_figure(fits, titles)
     files["summary.txt"] = f"{heading}\n{report}\n"
     outputs.publish(args.out, outputs.FIT_FILES, files, report)

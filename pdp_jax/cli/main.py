@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+_LABELS = "true labels, used only to score the result"
 _HOMES = {"documents": "text_commands", "topics": "text_commands", "run": "running"}
 
 
@@ -37,18 +38,26 @@ def _add_files(parser: argparse.ArgumentParser, source: str, needs_out: bool = T
     _add_output(parser.add_argument, needs_out)
 
     add = parser.add_argument_group("table").add_argument
-    add("--labels", metavar="COLUMN", help="true labels, used only to score the result")
     add("--sep", help="default: the header's commonest of comma, semicolon and tab")
     add("--encoding", default="utf-8-sig", help="default: UTF-8")
     add("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
     return add
 
 
-def _add_numbers(parser: argparse.ArgumentParser, needs_out: bool = True) -> None:
-    add = _add_files(parser, "a CSV file with a header row", needs_out)
-    add("--columns", type=_names, metavar="A,B", help="default: numeric, but not ids or labels")
+def _add_table(parser: argparse.ArgumentParser, needs_out: bool = True) -> Any:
+    add = _add_files(parser, "CSV or TSV with a header row, .parquet or .npy", needs_out)
     add("--decimal", choices=[".", ","], default=".", metavar="MARK", help="'.' (default) or ','")
-    add = parser.add_argument_group("Gaussian clusters").add_argument
+    return add
+
+
+def _add_numbers(parser: argparse.ArgumentParser, needs_out: bool = True) -> None:
+    add = _add_table(parser, needs_out)
+    add("--labels", metavar="COLUMN", help=_LABELS)
+    add("--columns", type=_names, metavar="A,B", help="default: all but ids, labels and free text")
+    for kind in ("real", "categorical", "count"):
+        add(f"--{kind}", type=_names, metavar="A,B", help=f"take these columns as {kind}")
+    add = parser.add_argument_group("real columns").add_argument
+    add("--student-t", action="store_true", help="heavy-tailed clusters; default: Gaussian")
     add("--covariance", choices=["full", "diagonal"], default="full", help="default: full")
     add(
         "--resolution",
@@ -63,6 +72,7 @@ def _add_numbers(parser: argparse.ArgumentParser, needs_out: bool = True) -> Non
 
 def _add_texts(parser: argparse.ArgumentParser) -> None:
     add = _add_files(parser, "a CSV file with a column of text, or a folder of text files")
+    add("--labels", metavar="COLUMN", help=_LABELS)
     add("--text", metavar="COLUMN", help="default: the only column of text")
     add(
         "--pattern",
@@ -142,6 +152,10 @@ def _parser() -> argparse.ArgumentParser:
     for command in (fit, sweep, compare, documents):
         _add_model(command, one_method=command is not compare)
 
+    predict = commands.add_parser("predict", help="label the rows of a table by a saved fit")
+    predict.add_argument("fit", type=Path, help="a saved fit, or the folder that holds its fit.npz")
+    _add_table(predict)
+
     add = commands.add_parser("run", help="regenerate a table or figure of the papers").add_argument
     add("config", type=Path, help="a TOML file, such as configs/table1.toml")
     _add_output(add, required=False)
@@ -180,6 +194,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"pdp-jax: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("pdp-jax: interrupted", file=sys.stderr)
+        kept = getattr(args, "out", None) and (args.out / "checkpoint.npz").exists()
+        print(
+            "pdp-jax: interrupted" + "; the same command goes on from here" * bool(kept),
+            file=sys.stderr,
+        )
         return 130
     return 0

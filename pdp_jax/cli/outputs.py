@@ -1,17 +1,32 @@
 """The files that a command writes. None is replaced unasked, and none is left half-written."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from argparse import Namespace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from pdp_jax.checkpoints import ForeignCheckpoint
 from pdp_jax.results import FitResult
 
-FIT_FILES = ("labels.csv", "clusters.csv", "clusters.png", "summary.txt", "sweep.csv")
+Result = TypeVar("Result")
+
+FIT_FILES = (
+    "labels.csv",
+    "clusters.csv",
+    "clusters.png",
+    "summary.txt",
+    "sweep.csv",
+    "sweep.png",
+    "traces.png",
+    "fit.npz",
+)
+PREDICTION_FILES = ("predictions.csv",)
+CHECKPOINT = "checkpoint.npz"
 TOPIC_FILES = ("topics.csv", "document_topics.csv", "topics.txt")
 COMPARISON_FILES = ("comparison.csv", "comparison.png", "comparison.txt")
 
@@ -29,9 +44,7 @@ def reserve(folder: Path, names: Sequence[str], source: Path, overwrite: bool) -
     tempfile.TemporaryFile(dir=folder).close()
 
 
-def write(
-    folder: Path, names: Sequence[str], contents: Mapping[str, pd.DataFrame | Figure | str]
-) -> None:
+def write(folder: Path, names: Sequence[str], contents: Mapping[str, Any]) -> None:
     """Write every file aside, then move them all into place, and remove the rest of `names`."""
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as aside:
         for name, content in contents.items():
@@ -40,8 +53,10 @@ def write(
                 path.write_text(content, encoding="utf-8")
             elif isinstance(content, Figure):
                 content.savefig(path, dpi=110)
-            else:
+            elif isinstance(content, pd.DataFrame):
                 content.to_csv(path, index=False)
+            else:
+                content.save(path)
         for name in names:
             if name in contents:
                 Path(aside, name).replace(folder / name)
@@ -70,13 +85,35 @@ def label_table(fit: FitResult, suffix: str = "") -> pd.DataFrame:
 
 def cluster_table(fit: FitResult, names: Sequence[str]) -> pd.DataFrame:
     """One row for each cluster. Column names get a prefix, so none can start a formula."""
-    deviations = np.sqrt(np.diagonal(fit.covariances, axis1=1, axis2=2))
+    described = fit.clusters
+    means, deviations = (
+        described.pop("mean"),
+        np.sqrt(described.pop("covariance").diagonal(0, 1, 2)),
+    )
+    numeric = [i for i in range(len(names)) if not np.isnan(means[0, i])]
     return pd.DataFrame(
         {
             "cluster": np.arange(fit.num_clusters),
             "size": fit.sizes,
             "certainty": (np.bincount(fit.labels, fit.certainty) / fit.sizes).round(3),
-            **{f"mean_{name}": values for name, values in zip(names, fit.means.T, strict=True)},
-            **{f"sd_{name}": values for name, values in zip(names, deviations.T, strict=True)},
+            **{f"mean_{names[i]}": means[:, i] for i in numeric},
+            **{f"sd_{names[i]}": deviations[:, i] for i in numeric},
+            **{f"share_{name}": shares.round(4) for name, shares in described.items()},
         }
     )
+
+
+def checkpointed(args: Namespace, run: Callable[..., Result]) -> Result:
+    """`run`, which keeps its progress in the output folder if it samples."""
+    if args.method != "gibbs":
+        return run()
+    path = args.out / CHECKPOINT
+    if path.exists():
+        print(f"Found the progress of an earlier run in {path}\n", flush=True)
+    try:
+        return run(checkpoint=path)
+    except ForeignCheckpoint as error:
+        if not args.overwrite:
+            raise ValueError(f"{error}, or give --overwrite") from None
+        path.unlink()
+        return run(checkpoint=path)

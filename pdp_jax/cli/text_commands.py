@@ -3,6 +3,7 @@
 import textwrap
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -25,14 +26,15 @@ def documents(args: Namespace) -> None:
     family = (
         pdp_jax.Multinomial if args.likelihood == "multinomial" else pdp_jax.CompoundMultinomial
     )
-    fitted = pdp_jax.fit(
+    run = partial(
+        pdp_jax.fit,
         corpus.counts,
         likelihood=family(),
         method=args.method,
         discount=args.discount,
         **model_options(args),
     )
-    result = cast(pdp_jax.DocumentResult, fitted)
+    result = cast(pdp_jax.DocumentResult, outputs.checkpointed(args, run))
     clusters = pd.DataFrame({"cluster": range(result.num_clusters), "size": result.sizes})
     titles = [f"Cluster {k}, {size:,} documents" for k, size in enumerate(result.sizes)]
     columns, entries = _describe(

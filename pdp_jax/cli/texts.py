@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from pdp_jax import checks
-from pdp_jax.cli import outputs, tables
+from pdp_jax.cli import columns, outputs, tables
 
 
 class Texts(NamedTuple):
@@ -92,7 +92,7 @@ def _from_table(args: Namespace) -> tuple[pd.Series, np.ndarray | None, str]:
     frame = tables.read(
         args.file, args.sep, ".", args.encoding, args.skip_rows, dtype=str, keep_default_na=False
     )
-    tables.check_names(frame, args.text and [args.text], args.labels)
+    columns.check_names(frame, args.text and [args.text], args.labels)
     phrases = [name for name in frame if name != args.labels and _has_phrases(frame[name])]
     if not args.text and (len(phrases) != 1 or phrases[0].startswith("Unnamed: ")):
         raise ValueError(

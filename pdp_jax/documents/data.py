@@ -56,6 +56,10 @@ class Documents:
             tuple(name for name, value in given.items() if value is None),
         )
 
+    def log_jacobian(self, observed: bool) -> float:
+        """Counts have no units."""
+        return 0.0
+
     def encode(self, X: Any) -> sparse.csr_array:
         """New documents, checked against the vocabulary."""
         return as_counts(X, self.width)

@@ -11,8 +11,7 @@ from pdp_jax import checks
 from pdp_jax.counts import top_words
 from pdp_jax.documents import predictive
 from pdp_jax.documents.predictive import DocumentPredictive, HeldOut
-from pdp_jax.problem import Problem
-from pdp_jax.results import FitResult, Inference
+from pdp_jax.results import FitResult
 from pdp_jax.summary import largest_first
 
 _LOO_DOCUMENTS = 500
@@ -26,12 +25,17 @@ class DocumentResult(FitResult):
             are labelled 0, and their certainty is that cluster's share of the documents.
     """
 
-    def __init__(self, problem: Problem, index: int, found: Inference, seconds: float) -> None:
-        super().__init__(problem, index, found, seconds)
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
         self.empty: np.ndarray = self._data.empty
         labels, self.labels = self.labels, np.zeros_like(self.labels)
         self.labels[~self.empty] = largest_first(labels[~self.empty])
         self.certainty = np.where(self.empty, np.mean(self.labels == 0), self.certainty)
+
+    def _chains_type(self) -> Any:
+        from pdp_jax.documents.sampling import DocumentChains
+
+        return DocumentChains
 
     @property
     def _members(self) -> sparse.csr_array:

@@ -26,6 +26,11 @@ class DocumentChains(Chains):
     def _placed(self, x: Any) -> Corpus:
         return x
 
+    @classmethod
+    def arranged(cls, data: Documents, order: np.ndarray) -> tuple[Corpus, Any]:
+        corpus = data.corpus(order)
+        return corpus, corpus.features
+
     def _room(self, num_clusters: int) -> float:
         """Texts fall into many small clusters, and each new number of slots compiles again."""
         return max(_MIN_SLOTS, 2 * num_clusters, 2 * len(self.x) ** 0.5)
@@ -48,6 +53,6 @@ def run(X: Any, powers: np.ndarray | None, options: Options) -> tuple[Problem, l
     moves = _check_moves(options.moves)
     data = Documents(X, options.likelihood)
     problem, num_tokens = Problem(data, powers, options), data.counts.sum()
-    corpus, share = data.corpus(problem.order), _FULL_RUN_TOKENS / num_tokens
+    share = _FULL_RUN_TOKENS / num_tokens
     length = sampling.run_length(options, data.num_rows, share, num_tokens > _MANY_TOKENS)
-    return problem, sampling.sample(problem, DocumentChains, corpus, corpus.features, moves, length)
+    return problem, sampling.sample(problem, DocumentChains, moves, length)

@@ -14,7 +14,15 @@ from pdp_jax.branching import when
 from pdp_jax.gibbs import collapsed, hyper, parallel, split_merge
 from pdp_jax.gibbs.schedule import hyper_rounds, schedule
 from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
-from pdp_jax.likelihoods.base import Likelihood, Stats, score, stats_size, summarize
+from pdp_jax.likelihoods.base import (
+    Likelihood,
+    Stats,
+    completed,
+    score,
+    stats_size,
+    summarize,
+    summarize_observed,
+)
 from pdp_jax.priors.distributions import PartitionDistribution, as_law
 from pdp_jax.priors.laws import Law
 
@@ -49,9 +57,15 @@ def init(
     num_slots = min(checks.count("num_slots", num_slots), prior.max_clusters or num_slots)
     labels = jnp.zeros(len(x), jnp.int32) if labels is None else jnp.asarray(labels, jnp.int32)
     labels = jnp.asarray(lax.optimization_barrier(labels))  # XLA is slow to fold constants.
-    stats = summarize(likelihood, x, labels, num_slots)
+    stats, rows = summarize_observed(likelihood, x, labels, num_slots), None
+    likelihood = likelihood.initialize(stats)
+    if likelihood.latent:
+        keys = jax.random.split(jax.random.key(0), num_slots + 1)
+        parameters = jax.vmap(likelihood.sample_parameters)(keys[1:], stats)
+        rows = completed(keys[0], likelihood, parameters, x, labels)
+        stats = summarize(likelihood, rows, labels, num_slots)
     assignment, tuning = Assignment.of(labels, num_slots), first_tuning(learn, x.dtype)
-    return GibbsState(assignment, stats, prior, likelihood.initialize(stats), tuning, tuple(learn))
+    return GibbsState(assignment, stats, prior, likelihood, tuning, tuple(learn), rows=rows)
 
 
 def step(
@@ -66,7 +80,7 @@ def step(
     """One iteration of every move and of every learned hyperparameter.
 
     With `adapt=0` it leaves invariant the joint posterior of the partition and the learned
-    hyperparameters, among partitions that fit in the slots.
+    hyperparameters, with any latent cells, among partitions that fit in the slots.
 
     Args:
         key: Random key.
@@ -83,31 +97,41 @@ def step(
     keys = jax.random.split(key, 4 + num_slots + work.split_rounds)
     slot_keys, split_keys = keys[4 : 4 + num_slots], keys[4 + num_slots :]
     acceptance: dict[str, Array] = {}
-    overflow = jnp.array(False)
+    overflow, rows = jnp.array(False), x if state.rows is None else state.rows
 
     def recounted(stats: Stats, old: Assignment, new: Assignment) -> Stats:
         changed = (old.labels != new.labels).any()
-        return when(changed, lambda _: summarize(likelihood, x, new.labels, num_slots), stats)
+        return when(changed, lambda _: summarize(likelihood, rows, new.labels, num_slots), stats)
 
     if work.scan_length:
         extent = work.scan_length, tuned["collapsed"], work.small
         moved, acceptance["collapsed"], overflow = collapsed.sweep(
-            keys[0], law, likelihood, x, assignment, stats, *extent
+            keys[0], law, likelihood, rows, assignment, stats, *extent
         )
         assignment, stats = moved, recounted(stats, assignment, moved)
 
     parameters = jax.vmap(likelihood.sample_parameters)(slot_keys, stats)
     if work.parallel:
-        scores = partial(score, likelihood.log_likelihood, parameters)
+        used = assignment.sizes > 0 if likelihood.latent else None
+        scores = partial(score, likelihood.log_likelihood, parameters, used=used)
         moved, acceptance["parallel"] = parallel.sweep(
             keys[1], law, scores, x, assignment, tuned["parallel"]
         )
-        assignment, stats = moved, recounted(stats, assignment, moved)
+        stats = stats if likelihood.latent else recounted(stats, assignment, moved)
+        assignment = moved
+    if likelihood.latent:  # The parallel sweep integrated them out, so they must be drawn next.
+        rows = completed(
+            jax.random.fold_in(keys[1], 1), likelihood, parameters, x, assignment.labels
+        )
+        state, stats = (
+            state.replace(rows=rows),
+            summarize(likelihood, rows, assignment.labels, num_slots),
+        )
     if resample_likelihood:
         likelihood = likelihood.resample(keys[2], stats, parameters)
 
     def split_or_merge(carry: tuple[Assignment, Stats], key: Array) -> tuple[Any, Any]:
-        outcome = split_merge.move(key, law, likelihood, x, *carry, work.num_pairs)
+        outcome = split_merge.move(key, law, likelihood, rows, *carry, work.num_pairs)
         return outcome[:2], outcome[2:]
 
     if work.split_rounds:

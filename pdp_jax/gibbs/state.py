@@ -45,6 +45,7 @@ class GibbsState(Pytree):
         likelihood: The cluster likelihood, at its current hyperparameters.
         tuning: Log step sizes and log fractions of points to update, set in warm-up.
         learned: The names of the parameters of `law` that are sampled.
+        rows: The rows with their latent cells drawn, if the likelihood has any.
     """
 
     assignment: Assignment
@@ -53,6 +54,7 @@ class GibbsState(Pytree):
     likelihood: Likelihood
     tuning: dict[str, Array]
     learned: tuple[str, ...] = field(metadata=STATIC)
+    rows: Array | None = field(default=None, kw_only=True)
 
     @property
     def labels(self) -> Array:

@@ -1,1 +1,1 @@
-"""Cluster likelihoods: the protocol that the engines use, and the Gaussian family."""
+"""Cluster likelihoods: the protocol that the engines use, and the families for tables."""

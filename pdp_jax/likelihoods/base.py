@@ -13,7 +13,8 @@ from numpyro.distributions import Distribution
 
 from pdp_jax import blocks
 from pdp_jax.blocks import Block
-from pdp_jax.pytrees import Pytree
+from pdp_jax.branching import for_used
+from pdp_jax.pytrees import Pytree, take
 
 Stats = Any
 """A pytree of sufficient statistics. All zeros stands for an empty cluster."""
@@ -30,6 +31,14 @@ class Columns(Pytree):
     def log_jacobian(self) -> float:
         """What to add to a log density of one encoded row to put it in the user's units."""
         return 0.0
+
+    def log_jacobians(self, x: np.ndarray) -> np.ndarray:
+        """(N,) the same for the cells that each encoded row has."""
+        return np.full(x.shape[0], self.log_jacobian)
+
+    def restore(self, x: np.ndarray) -> np.ndarray:
+        """The inverse of `encode`."""
+        return x
 
     @property
     def dropped(self) -> dict[str, str]:
@@ -160,7 +169,7 @@ class Likelihood(Pytree):
         return self
 
     def sample_row(self, key: Array, parameters: Any) -> Array:
-        """A row drawn given its cluster's parameters. Only `Collapsed.sample` needs it."""
+        """A row drawn given its cluster's parameters. Only simulation needs it."""
         raise NotImplementedError(f"define {type(self).__name__}.sample_row to simulate rows")
 
     def with_hyperpriors(self, sample: Callable[[str, Distribution], Array]) -> Self:
@@ -174,6 +183,39 @@ class Likelihood(Pytree):
     def describe(self, stats: Stats) -> dict[str, Array]:
         """Posterior summaries of one cluster, for `result.clusters`."""
         return {}
+
+    @property
+    def latent(self) -> bool:
+        """Whether some cells of the rows are NaN, and have to be drawn or averaged over.
+
+        Statistics and predictives are then those of completed rows. `log_likelihood`,
+        `log_observed`, `weigh` and `expected_log_likelihood` take the rows as they are.
+        """
+        return False
+
+    def allowing(self, x: np.ndarray) -> "Likelihood":
+        """The same model, ready for the missing cells of new rows `x`."""
+        return self
+
+    def adopt(self, stats: Stats) -> Stats:
+        """Statistics from the likelihood that `allowing` made this one from, as this one's."""
+        return stats
+
+    def log_observed(self, predictor: Any, row: Array) -> Array:
+        """`log_predictive`, with the row's latent cells integrated out."""
+        return self.log_predictive(predictor, row)
+
+    def complete(self, key: Array, parameters: Any, row: Array) -> Array:
+        """The row with its latent cells drawn, given its cluster's parameters."""
+        return row
+
+    def impute(self, key: Array, parameters: Any, row: Array) -> Array:
+        """The row with all its missing cells drawn, given its cluster's parameters."""
+        return jnp.where(jnp.isnan(row), self.sample_row(key, parameters), row)
+
+    def accumulate_after(self, stats: Stats, x: Array, labels: Array, num_slots: int) -> Stats:
+        """`accumulate`, with latent cells averaged over what each slot's `stats` say of them."""
+        return self.accumulate(x, labels, num_slots)
 
     def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
         """Take the rows as they are."""
@@ -220,25 +262,63 @@ def summarize(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -
 
 def summarize_soft(likelihood: Likelihood, x: Array, weights: Array) -> Stats:
     """Statistics of every slot, given the (N, T) weight of each row in each."""
+    if likelihood.latent:  # What a slot makes of one row's latent cells depends on all its rows.
+        return likelihood.weigh(x, weights)
     return _add_up(likelihood, x, likelihood.weigh, weights, 0)
+
+
+def summarize_observed(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -> Stats:
+    """`summarize`, with any latent cells averaged over."""
+    if likelihood.latent:
+        return likelihood.weigh(x, jax.nn.one_hot(labels, num_slots, dtype=x.dtype))
+    return summarize(likelihood, x, labels, num_slots)
+
+
+def completed(
+    key: Array, likelihood: Likelihood, parameters: Any, x: Array, labels: Array
+) -> Array:
+    """The rows with their latent cells drawn, given the `parameters` of every slot."""
+
+    def one(inputs: tuple[Array, Array, Array]) -> Array:
+        key, row, label = inputs
+        return likelihood.complete(key, take(parameters, label), row)
+
+    size = min(len(x), block_size(likelihood, x))
+    inputs = jax.random.split(key, len(x)), x, labels
+    padded = take(inputs, np.minimum(np.arange(-(-len(x) // size) * size), len(x) - 1))
+    return lax.map(one, padded, batch_size=size)[: len(x)]
 
 
 def expected_scores(likelihood: Likelihood, stats: Stats, x: Array) -> Array:
     """(N, T) expected log likelihood of each row in each slot."""
     expectations = jax.vmap(likelihood.expectation)(stats)
+    used = None
+    if likelihood.latent:
+        used = jnp.hstack([a.reshape(len(a), -1) != 0 for a in jax.tree.leaves(stats)]).any(1)
 
     # Rows lie along the last axis until the end, because only then does scoring vectorise.
     def add(table: Array, block: Block) -> Array:
-        scores = score(likelihood.expected_log_likelihood, expectations, block.of(x))
+        scores = score(likelihood.expected_log_likelihood, expectations, block.of(x), used)
         return lax.dynamic_update_slice_in_dim(table, scores, block.start, 1)
 
     blank = jnp.zeros((len(jax.tree.leaves(stats)[0]), len(x)), x.dtype)
     return blocks.fold(add, blank, len(x), block_size(likelihood, x)).T
 
 
-def score(log_density: Callable[[Any, Array], Array], clusters: Any, rows: Array) -> Array:
-    """(T, C) values of `log_likelihood` or `log_predictive`, for T clusters and C rows."""
-    return jax.vmap(jax.vmap(log_density, (None, 0)), (0, None))(clusters, rows)
+def score(
+    log_density: Callable[[Any, Array], Array],
+    clusters: Any,
+    rows: Array,
+    used: Array | None = None,
+) -> Array:
+    """(T, C) values of `log_likelihood` or `log_predictive`, for T clusters and C rows.
+
+    With a (T,) mask of the `used` clusters, they take turns and the others get zeros.
+    """
+    each = jax.vmap(log_density, (None, 0))
+    if used is None:
+        return jax.vmap(each, (0, None))(clusters, rows)
+    return for_used(lambda cluster: each(cluster, rows), clusters, used)
 
 
 def densities(likelihood: Likelihood, stats: Stats) -> Any:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,13 @@ from pdp_jax import checks
 from pdp_jax.branching import is_traced
 from pdp_jax.likelihoods import hierarchical
 from pdp_jax.likelihoods.base import Prepared
+from pdp_jax.likelihoods.heavy import HeavyWishart, Weighted
 from pdp_jax.likelihoods.resolution import error_variance
 from pdp_jax.likelihoods.standardize import Standardized, standardize
 
 MAX_FULL_COLUMNS = 500
 MAX_FLOAT32_NU = 1e5
+_MAX_DF = 1000
 _MIN_BLUR = 1e-10  # Near what float32 resolves in a column of unit spread.
 
 
@@ -45,6 +47,8 @@ class Gaussian:
             each column. No cluster is narrower. By default it is judged from repeated values if
             the scale is learned, and is zero if the scale is given.
     """
+
+    takes_gaps: ClassVar[bool] = True
 
     covariance: str = "full"
     mean: ArrayLike | None = None
@@ -104,7 +108,8 @@ class Gaussian:
             **{name: _on_device(value, dtype) for name, value in values.items()},
             learned=tuple(name for name in ("scale", "kappa", "nu") if getattr(self, name) is None),
         )
-        return Prepared(_on_device(x, dtype), likelihood, columns)
+        ready = likelihood if is_traced(x) else likelihood.allowing(x)
+        return Prepared(_on_device(x, dtype), ready, columns)
 
     def _columns(self, rows: np.ndarray, names: Sequence[str]) -> Standardized:
         full, free_scale = self.covariance == "full", self.scale is None
@@ -158,3 +163,28 @@ class Gaussian:
         if self.covariance == "diagonal" and np.count_nonzero(matrix) > size:
             raise ValueError("scale must be diagonal when covariance='diagonal'")
         return matrix
+
+
+@dataclass(frozen=True)
+class StudentT(Gaussian):
+    """Heavy-tailed clusters: a row is Normal(mu, Sigma / w), with w ~ Gamma(df / 2, rate df / 2).
+
+    An outlier or a long tail then needs no cluster of its own. The other arguments are those of
+    `Gaussian`.
+
+    Args:
+        df: Degrees of freedom, above 2. The lower, the heavier the tails.
+    """
+
+    df: float = field(default=4.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 2 < checks.scalar("df", self.df) <= _MAX_DF:
+            raise ValueError(f"df must be above 2 and at most {_MAX_DF}; got {self.df}")
+
+    def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
+        """As for `Gaussian`, with one more encoded column for the unknown w."""
+        x, likelihood, columns = super().prepare(rows, names)
+        heavy = HeavyWishart(**vars(likelihood), df=_on_device(self.df, x.dtype))
+        return Prepared(jnp.asarray(Weighted.blank(x)), heavy, Weighted(**vars(columns)))

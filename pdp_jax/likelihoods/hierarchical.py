@@ -6,10 +6,12 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpyro import distributions as dist
 
 from pdp_jax import variates
+from pdp_jax.likelihoods.base import Likelihood
 from pdp_jax.likelihoods.wishart import Moments, NormalInverseWishart, Parameters, diagonal_matrix
 from pdp_jax.metropolis import random_walk
 from pdp_jax.pytrees import STATIC, select
@@ -158,6 +160,11 @@ class HierarchicalWishart(NormalInverseWishart):
         if "kappa" in self.learned:
             kappa = (KAPPA_PRIOR[0] + count * self.mean.size / 2) / (KAPPA_PRIOR[1] + distance / 2)
         return self.replace(kappa=kappa, nu=nu, scale=scale)
+
+    def allowing(self, x: np.ndarray) -> Likelihood:
+        from pdp_jax.likelihoods.gaps import GappyWishart  # It is a subclass.
+
+        return GappyWishart(**vars(self)).allowing(x) if np.isnan(x).any() else self
 
     def trace(self) -> dict[str, Array]:
         return {"kappa": self.kappa, "nu": self.nu}

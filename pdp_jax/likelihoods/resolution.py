@@ -20,7 +20,7 @@ def error_variance(rows: np.ndarray, x: np.ndarray, columns: Standardized) -> np
     rounding = (repeated * steps**2 / 12) @ columns.forward**2
     if not repeated.all():
         return rounding
-    places, copies = np.unique(x, axis=0, return_counts=True)
+    places, copies = np.unique(np.nan_to_num(x), axis=0, return_counts=True)
     if len(places) <= _MIN_PLACES:
         # Two or three distinct rows are no sign of a grid: they are the clusters.
         return rounding * min(1, (len(places) - 1) / 4) ** 2
@@ -32,9 +32,10 @@ def error_variance(rows: np.ndarray, x: np.ndarray, columns: Standardized) -> np
 
 def _grid(column: np.ndarray) -> tuple[float, float]:
     """A column's usual step between distinct values, and the share of its values that repeat."""
+    column = column[~np.isnan(column)]
     steps = np.diff(np.unique(column))
     step = np.quantile(steps, 0.25, method="lower") if len(steps) else 0
-    return float(step), 1 - (len(steps) + 1) / len(column)
+    return float(step), 1 - (len(steps) + 1) / max(len(column), 1)
 
 
 def _snapping_variance(places: np.ndarray, copies: np.ndarray, cell: float) -> float:

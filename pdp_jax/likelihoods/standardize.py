@@ -36,8 +36,13 @@ class Standardized(Columns):
         return cls(np.zeros(size), np.eye(size), np.eye(size), np.arange(size), names, [""] * size)
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
+        if is_traced(rows):
+            return (rows - self.center) @ self.forward
+        if (gaps := np.isnan(rows)).any():
+            x = self.encode(np.where(gaps, self.center, rows))
+            return np.where(gaps.astype(float) @ (self.forward != 0) > 0, np.nan, x)
         x = (rows - self.center) @ self.forward
-        if not is_traced(x) and not max(x.max(), -x.min()) <= _MAX_SPREADS:
+        if not max(x.max(), -x.min()) <= _MAX_SPREADS:
             row, column = np.argwhere(~(np.abs(x) <= _MAX_SPREADS))[0]
             column = self.kept[column]
             raise CellError(
@@ -45,7 +50,7 @@ class Standardized(Columns):
                 row,
                 self.names[column],
                 f", more than {_MAX_SPREADS:g} times the column's spread from its centre; "
-                "if it marks a missing value, remove the row",
+                "if it marks a missing value, make it NaN",
             )
         return x
 
@@ -53,13 +58,25 @@ class Standardized(Columns):
     def log_jacobian(self) -> float:
         return float(np.linalg.slogdet(self.forward[self.kept])[1])
 
+    def log_jacobians(self, x: np.ndarray) -> np.ndarray:
+        return ~np.isnan(x[:, : len(self.kept)]) @ np.log(np.diag(self.forward[self.kept]))
+
+    @property
+    def _origin(self) -> np.ndarray:
+        return np.where(np.equal(self.reasons, "empty"), np.nan, self.center)
+
+    def restore(self, x: np.ndarray) -> np.ndarray:
+        gaps = np.isnan(x := x[:, : len(self.kept)])
+        rows = self._origin + np.where(gaps, 0, x) @ self.backward
+        return np.where(gaps.astype(float) @ (self.backward != 0) > 0, np.nan, rows)
+
     @property
     def dropped(self) -> dict[str, str]:
         return {name: why for name, why in zip(self.names, self.reasons, strict=True) if why}
 
     def decode(self, description: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {
-            "mean": self.center + description["mean"] @ self.backward,
+            "mean": self._origin + description["mean"] @ self.backward,
             "covariance": self.backward.T @ description["covariance"] @ self.backward,
         }
 
@@ -70,12 +87,19 @@ def standardize(
     """Centre and scale each column, ignoring its most extreme values.
 
     Args:
-        rows: (N, D) finite values.
+        rows: (N, D) values, with NaN for those that are missing.
         names: The columns' names.
         drop: Leave out constant columns, and those that earlier columns determine.
         decorrelate: Replace a column that earlier ones nearly determine by what it adds to them.
     """
     num_rows, num_columns = rows.shape
+    gaps, whole = np.isnan(rows), rows
+    empty = gaps.all(0)
+    if empty.all() or (empty.any() and not drop):
+        raise ValueError(f"column {names[empty.argmax()]} of X has no values; leave it out")
+    if gaps.any():  # Each column's own values, repeated, have its centre and spread.
+        whole = np.where(empty, 0, rows)[~gaps[:, ~empty].any(1)]
+        rows = np.column_stack([np.resize(a[~np.isnan(a)], num_rows) for a in rows.T])
     tail = max(num_rows // 100, num_rows >= 10)
     low, high = np.partition(rows, [tail, num_rows - 1 - tail], axis=0)[[tail, -1 - tail]]
     clipped = np.clip(rows, low, high)
@@ -84,13 +108,20 @@ def standardize(
     constant = np.ptp(rows, axis=0) <= 4 * np.spacing(np.abs(center))
     spread[constant] = 1
     reasons = ["constant" if drop and flag and not constant.all() else "" for flag in constant]
+    reasons = ["empty" if flag else reason for flag, reason in zip(empty, reasons, strict=True)]
     kept = np.flatnonzero([not reason for reason in reasons])
     forward, backward = np.diag(1 / spread)[:, kept], np.diag(spread)[kept]
 
     # With few distinct rows, columns determine each other by chance.
-    if drop and not constant.all() and len(np.unique(rows[:10_000], axis=0)) > 2 * num_columns + 2:
-        center_all = rows.mean(0)
-        factor = np.linalg.qr((rows - center_all) @ forward, mode="r") / np.sqrt(num_rows)
+    varied = len(whole) > 0 and (np.ptp(whole, axis=0) > 0)[kept].all()
+    if (
+        drop
+        and varied
+        and not constant.all()
+        and len(np.unique(whole[:10_000], axis=0)) > 2 * num_columns + 2
+    ):
+        center_all = whole.mean(0)
+        factor = np.linalg.qr((whole - center_all) @ forward, mode="r") / np.sqrt(len(whole))
         column = 1
         while column < len(kept):
             own = abs(factor[column, column])

@@ -28,6 +28,11 @@ class Moments(NamedTuple):
     mean: Array
     scatter: Array
 
+    @property
+    def mass(self) -> Array:
+        """The rows' total weight in the mean and the scatter."""
+        return self.count
+
 
 class Parameters(NamedTuple):
     """A Gaussian under which root (x - center) - shift is standard normal."""
@@ -38,7 +43,7 @@ class Parameters(NamedTuple):
     log_peak: Array
 
 
-class StudentT(NamedTuple):
+class Predictor(NamedTuple):
     """The density exp(log_peak) prod_blocks (1 + |root (x - center)|^2)^-power.
 
     For a row inside the cluster, the factors are (1 - |root (x - center)|^2)^power.
@@ -50,7 +55,7 @@ class StudentT(NamedTuple):
     log_peak: Array
 
 
-def _outer(vector: Array) -> Array:
+def outer(vector: Array) -> Array:
     return vector[..., :, None] * vector[..., None, :]
 
 
@@ -83,10 +88,10 @@ class NormalInverseWishart(Likelihood):
         return Moments(one, row.reshape(self.mean.shape), jnp.zeros_like(self.scale))
 
     def combine(self, stats: Moments, other: Moments, sign: int = 1) -> Moments:
-        count = stats.count + sign * other.count
-        share = sign * other.count / jnp.where(count > 0, count, 1)
+        count, mass = stats.count + sign * other.count, stats.mass + sign * other.mass
+        share = sign * other.mass / jnp.where(mass > 0, mass, 1)
         delta = other.mean - stats.mean
-        scatter = stats.scatter + sign * other.scatter + stats.count * share * _outer(delta)
+        scatter = stats.scatter + sign * other.scatter + stats.mass * share * outer(delta)
         if sign < 0:  # Rounding must not leave a negative variance, or anything in an empty slot.
             variances = jnp.diagonal(scatter, axis1=-2, axis2=-1)
             scatter = (scatter - diagonal_matrix(jnp.minimum(variances, 0))) * (count > 1)
@@ -100,7 +105,7 @@ class NormalInverseWishart(Likelihood):
         mean = (totals[:, 1:] / jnp.maximum(count, 1)[:, None]).reshape(-1, *self.mean.shape)
         delta = x.reshape(-1, *self.mean.shape) - mean.at[labels].get(mode="clip")
         if self.width not in _PRODUCT_WIDTHS:
-            return Moments(count, mean, jax.ops.segment_sum(_outer(delta), labels, num_slots))
+            return Moments(count, mean, jax.ops.segment_sum(outer(delta), labels, num_slots))
         # Copying each factor of the lower triangle by a matrix product gives long rows to multiply.
         (i, j), eye = np.tril_indices(self.width), np.eye(self.width, dtype=x.dtype)
         left, right = (jnp.matmul(delta[:, 0], eye[:, k], precision="highest") for k in (i, j))
@@ -125,9 +130,10 @@ class NormalInverseWishart(Likelihood):
         return Moments(stats.count * factor, stats.mean, stats.scatter * factor)
 
     def _posterior(self, stats: Moments) -> Self:
-        kappa = self.kappa + stats.count
+        kappa = self.kappa + stats.mass
         delta = self.mean - stats.mean
-        spread = stats.count * (self.kappa / kappa * _outer(delta) + diagonal_matrix(self.blur))
+        spread = stats.mass * self.kappa / kappa * outer(delta)
+        spread += stats.count * diagonal_matrix(self.blur)
         return self.replace(
             mean=stats.mean + self.kappa / kappa * delta,
             kappa=kappa,
@@ -139,7 +145,7 @@ class NormalInverseWishart(Likelihood):
         posterior = self._posterior(stats)
         gammas = log_rising((self.nu - jnp.arange(self.width)) / 2, stats.count / 2).sum()
         before, after = whitener(self.scale), whitener(posterior.scale)
-        volume = stats.count * math.log(math.pi) + jnp.log1p(stats.count / self.kappa)
+        volume = stats.count * math.log(math.pi) + jnp.log1p(stats.mass / self.kappa)
         return (
             len(self.mean) * gammas
             + self.nu * log_det(after, before)
@@ -161,25 +167,25 @@ class NormalInverseWishart(Likelihood):
             + log_det(root)
         )
 
-    def predictor(self, stats: Moments, *, normalized: bool = False) -> StudentT:
+    def predictor(self, stats: Moments, *, normalized: bool = False) -> Predictor:
         if not normalized:
             return self.both_predictors(stats)[0]
         posterior = self._posterior(stats)
         return self._joining(posterior, whitener(posterior.scale + diagonal_matrix(self.blur)), 0)
 
-    def _joining(self, posterior: Self, root: Array, offset: Array | float) -> StudentT:
+    def _joining(self, posterior: Self, root: Array, offset: Array | float) -> Predictor:
         log_peak = self._log_peak_of_t(posterior.kappa, posterior.nu, root) + offset
         root *= jnp.sqrt(posterior.kappa / (posterior.kappa + 1))
-        return StudentT(root, posterior.mean, (posterior.nu + 1) / 2, log_peak)
+        return Predictor(root, posterior.mean, (posterior.nu + 1) / 2, log_peak)
 
-    def log_predictive(self, predictor: StudentT, row: Array) -> Array:
+    def log_predictive(self, predictor: Predictor, row: Array) -> Array:
         distance = squared_distance(predictor.root, row.reshape(self.mean.shape), predictor.center)
         return predictor.log_peak - predictor.power * jnp.log1p(distance).sum()
 
-    def member_predictor(self, stats: Moments) -> StudentT:
+    def member_predictor(self, stats: Moments) -> Predictor:
         return self.both_predictors(stats)[1]
 
-    def both_predictors(self, stats: Moments) -> tuple[StudentT, StudentT]:
+    def both_predictors(self, stats: Moments) -> tuple[Predictor, Predictor]:
         """A member is scored by the matrix determinant lemma, with no factorisation of its own."""
         posterior, (less, now, more) = self._posterior(stats), self._roots(stats)
         others = jnp.maximum(stats.count - 1, 0)
@@ -187,9 +193,9 @@ class NormalInverseWishart(Likelihood):
         log_peak = self._log_peak_of_t(kappa, nu, now) + nu * log_det(now, less)
         less *= jnp.where(others > 0, jnp.sqrt((kappa + 1) / kappa), 0)
         outside = self._joining(posterior, more, posterior.nu * log_det(more, now))
-        return outside, StudentT(less, posterior.mean, nu / 2, log_peak)
+        return outside, Predictor(less, posterior.mean, nu / 2, log_peak)
 
-    def log_member_predictive(self, predictor: StudentT, row: Array) -> Array:
+    def log_member_predictive(self, predictor: Predictor, row: Array) -> Array:
         share = squared_distance(predictor.root, row.reshape(self.mean.shape), predictor.center)
         most = 1 - jnp.finfo(share.dtype).eps
         return predictor.log_peak + predictor.power * jnp.log1p(-jnp.minimum(share, most)).sum()

@@ -81,7 +81,7 @@ def _label(
     stats = jax.vmap(now.likelihood.combine)(total.stats, part.stats)
     total = Summary(stats, *jax.tree.map(jnp.add, total[1:], part[1:]))
     alone = now.likelihood.predictor(jax.tree.map(lambda a: jnp.zeros_like(a[0]), stats))
-    new = jax.vmap(now.likelihood.log_predictive, (None, 0))(alone, x)
+    new = jax.vmap(now.likelihood.log_observed, (None, 0))(alone, x)
     return total, weights, new > (scores + jnp.log(now.shares * bins.num_points)).max(1)
 
 

@@ -94,7 +94,7 @@ def _cuts(now: Approximation, x: Array, attempt: Array, turn: Array) -> Array:
 
     By `attempt`: one end of its longest axis, its least likely row, or one end of any axis.
     """
-    weights = now.weights
+    weights, x = now.weights, jnp.nan_to_num(x) if now.optimum.likelihood.latent else x
     centers = _product(weights.T, x) / jnp.maximum(now.summary.sizes, 1e-30)[:, None]
     residuals = now.real * (x - _product(weights, centers))
     x, centers = _stretched((x, centers), residuals, (turn // ATTEMPTS + attempt) % 3)

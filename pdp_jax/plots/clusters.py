@@ -1,17 +1,15 @@
-"""Pictures of fits."""
+"""Pictures of rows, by cluster."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, patheffects
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pdp_jax.comparison import Comparison
 from pdp_jax.results import FitResult
-from pdp_jax.summary import overlaps
 
 _MAX_POINTS = 20_000
 _MAX_NUMBERED = 40
@@ -22,72 +20,71 @@ _COLOURS = np.concatenate(
 
 
 def cluster_figure(
-    rows: np.ndarray, names: Sequence[str], fits: Sequence[FitResult], titles: Sequence[str]
+    rows: np.ndarray,
+    names: Sequence[str],
+    fits: Sequence[FitResult],
+    titles: Sequence[str],
+    columns: Any = np.s_[:],
 ) -> Figure:
-    """One panel for each fit of Gaussian clusters to `rows`.
+    """One panel for each fit of `rows`, whose missing cells are drawn at their cluster's mean.
 
     One column gives histograms. Otherwise each cluster gets an ellipse at two standard deviations,
     on the first two principal components if there are more than two columns.
+    `columns` picks some of the fitted ones.
     """
+    rows, names = np.asarray(rows, float)[:, columns], np.asarray(names)[columns].tolist()
     across = min(len(fits), _PANELS_ACROSS)
     down = -(-len(fits) // across)
     figure = Figure(figsize=(7 * across, 5.6 * down), layout="constrained")
     shown = np.random.default_rng(0).permutation(len(rows))[:_MAX_POINTS]
-    basis, origin, axis_names = _projection(rows[shown], names)
-    points = (rows[shown] - origin) @ basis
+    basis, origin, axis_names = _projection(np.ma.masked_invalid(rows[shown]), names)
     for position, (fit, title) in enumerate(zip(fits, titles, strict=True), 1):
         axes = figure.add_subplot(down, across, position)
+        means, covariances = fit.means[:, columns], fit.covariances[:, columns][..., columns]
+        labels = fit.labels[shown]
+        points = (np.where(np.isnan(rows[shown]), means[labels], rows[shown]) - origin) @ basis
         if len(names) == 1:
-            _histograms(axes, points[:, 0], fit.labels[shown])
+            _histograms(axes, points[:, 0], labels)
         else:
-            draw_points(axes, points, fit.labels[shown])
-            _ellipses(axes, (fit.means - origin) @ basis, basis.T @ fit.covariances @ basis)
+            draw_points(axes, points, labels)
+            _ellipses(axes, (means - origin) @ basis, basis.T @ covariances @ basis)
         axes.set_title(title, parse_math=False)
         axes.set_xlabel(axis_names[0], parse_math=False)
         axes.set_ylabel(axis_names[1], parse_math=False)
     return figure
 
 
-def comparison_figure(comparison: Comparison) -> Figure:
-    """Three panels on two fits: their summary partitions, numbers of clusters and co-clustering."""
-    figure = Figure(figsize=(15, 4.6), layout="constrained")
-    partitions, counts, pairs = figure.subplots(1, 3)
-    (a, b), names = comparison.fits, comparison.names
-
-    table = overlaps(a.labels, b.labels)
-    columns = np.argsort(table.argmax(0), kind="stable")
-    image = partitions.imshow(
-        table[:, columns], norm=LogNorm(1, max(table.max(), 10)), aspect="auto"
-    )
-    figure.colorbar(image, label="rows")
-    ticks = np.arange(0, len(columns), -(-len(columns) // 20))
-    partitions.set_xticks(ticks, columns[ticks])
-    partitions.set(xlabel=f"cluster, {names[1]}", ylabel=f"cluster, {names[0]}")
-    partitions.set_title(f"Summary partitions: ARI {comparison.ari:.3f}")
-
-    for shift, name, shares in zip(
-        (-0.2, 0.2), names, comparison.num_clusters_posteriors, strict=True
+def fitted_figure(fits: Sequence[FitResult], titles: Sequence[str]) -> Figure:
+    """`cluster_figure` of the fitted rows' measurements and counts; else of their categories."""
+    data, kinds = fits[0]._table("a picture of the clusters"), fits[0].column_kinds
+    if "mean" not in fits[0].clusters:
+        raise ValueError("a picture of the clusters needs a likelihood that describes their means")
+    numeric = [i for i, name in enumerate(data.titles) if kinds.get(name) in ("real", "count")]
+    if numeric:
+        rows = data.columns.restore(np.asarray(data.x, float))
+        names = data.names or [f"column {name}" for name in data.titles]
+        return cluster_figure(rows, names, fits, titles, numeric)
+    figure = Figure(figsize=(7 * len(fits), 7), layout="constrained")
+    for axes, fit, title in zip(
+        figure.subplots(1, len(fits), squeeze=False)[0], fits, titles, strict=True
     ):
-        counts.bar(np.array(list(shares)) + shift, list(shares.values()), 0.4, label=name)
-    counts.set(xlabel="number of clusters", ylabel="share of draws", title="Number of clusters")
-    counts.legend()
-    for axis in (counts.xaxis, partitions.yaxis):
-        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-
-    image = pairs.hist2d(*comparison.coclustering, bins=25, range=[(0, 1)] * 2, norm=LogNorm(1))[3]
-    figure.colorbar(image, label="pairs of rows")
-    pairs.axline((0, 0), (1, 1), color="grey", linewidth=0.8)
-    pairs.set(xlabel=f"probability, {names[0]}", ylabel=f"probability, {names[1]}")
-    pairs.set_title(f"Sharing a cluster: mean gap {comparison.mean_gap:.4f}")
+        chances = {k: v for k, v in fit.clusters.items() if k not in ("mean", "covariance")}
+        names = sorted(chances, key=lambda name: -np.ptp(chances[name]))[:_MAX_NUMBERED]
+        names.sort(key=list(chances).index)
+        image = axes.imshow([chances[name] for name in names], vmin=0, vmax=1, aspect="auto")
+        axes.set_yticks(range(len(names)), names, parse_math=False, size=8)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.set(xlabel="cluster", ylabel="the categories that differ most", title=title)
+        figure.colorbar(image, label="chance within the cluster")
     return figure
 
 
-def _projection(rows: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def _projection(rows: Any, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray, list[str]]:
     width = rows.shape[1]
     if width <= 2:
         return np.eye(width), np.zeros(width), [*names, "rows"]
-    origin, spread = rows.mean(0), np.where(np.ptp(rows, axis=0) > 0, rows.std(0), 1)
-    unit = (rows - origin) / spread
+    origin, spread = rows.mean(0).filled(0), np.ma.masked_equal(rows.std(0), 0).filled(1)
+    unit = ((rows - origin) / spread).filled(0)
     directions = np.linalg.eigh(unit.T @ unit)[1][:, [-1, -2]]
     labels = [f"principal component {i} of the standardised columns" for i in (1, 2)]
     return directions / spread[:, None], origin, labels

@@ -1,0 +1,127 @@
+"""Student-t clusters: Gaussian ones in which each row has a latent weight on its precision.
+
+The weight is one more cell of the encoded row, which is never observed. Given the weights the
+clusters are conjugate, so every move applies as it is.
+"""
+
+from dataclasses import field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import gammaln, logsumexp
+
+from pdp_jax import variates
+from pdp_jax.likelihoods.gaps import GappyWishart, WeightedMoments
+from pdp_jax.likelihoods.standardize import Standardized
+from pdp_jax.likelihoods.wishart import Parameters, Predictor, outer
+from pdp_jax.special import log_rising, squared_distance
+
+_UNIT = 2.0**-20  # So that a weight adds nothing to the distances by which rows are paired.
+_LOG_WEIGHTS = 0.3 * np.arange(-53, 11, dtype=np.float32)  # Where a new row's weight is tried.
+
+
+class Weighted(Standardized):
+    """Standardised columns, and an empty one for the weights."""
+
+    @staticmethod
+    def blank(x: Any) -> np.ndarray:
+        """`x` with that column added."""
+        return np.pad(x, ((0, 0), (0, 1)), constant_values=np.nan)
+
+    def encode(self, rows: np.ndarray) -> np.ndarray:
+        return self.blank(Standardized(**vars(self)).encode(rows))
+
+
+class _Scaled(NamedTuple):
+    """A predictor for a row of weight 1, and its cluster's rows and their total weight."""
+
+    unit: Predictor
+    count: Array  # type: ignore[assignment]
+    mass: Array
+
+
+class HeavyWishart(GappyWishart):
+    """x ~ Normal(mu, Sigma / w) with w ~ Gamma(df / 2, rate df / 2), for a given `df`."""
+
+    df: Array = field(kw_only=True)
+
+    def _weight(self, row: Array) -> tuple[Array, Array]:
+        """A completed row's weight, and its log prior."""
+        weight, half = row[-1] / _UNIT, self.df / 2
+        return weight, half * (jnp.log(half * weight) - weight) - gammaln(half) - jnp.log(weight)
+
+    def statistics(self, row: Array) -> Any:
+        weight, log_prior = self._weight(row)
+        offset = log_prior + self.mean.size / 2 * jnp.log(weight)
+        return super().statistics(row[:-1])._replace(mass=weight, offset=offset)
+
+    def accumulate(self, x: Array, labels: Array, num_slots: int) -> Any:
+        def total(values: Array) -> Array:
+            return jax.ops.segment_sum(values, labels, num_slots)
+
+        rows = jax.vmap(self.statistics)(x)
+        count, mass, offset = total(jnp.stack([rows.count, rows.mass, rows.offset], 1)).T
+        weights = rows.mass[:, None, None]
+        mean = total(weights * rows.mean) / jnp.maximum(mass, 1e-30)[:, None, None]
+        delta = (rows.mean - mean.at[labels].get(mode="clip")) * jnp.sqrt(weights)
+        return WeightedMoments(count, mean, total(outer(delta)), mass, offset)
+
+    def predictor(self, stats: Any, *, normalized: bool = False) -> Any:
+        if not normalized:
+            return self.both_predictors(stats)[0]
+        return _Scaled(super().predictor(stats, normalized=True), stats.count, stats.mass)
+
+    def both_predictors(self, stats: Any) -> Any:
+        return tuple(_Scaled(p, stats.count, stats.mass) for p in super().both_predictors(stats))
+
+    def _stretch(self, predictor: _Scaled, weight: Array) -> Array:
+        """The factor by which a weight multiplies a joining row's squared distance."""
+        kappa = self.kappa + predictor.mass
+        return weight * (kappa + 1) / (kappa + weight)
+
+    def log_predictive(self, predictor: Any, row: Array) -> Array:
+        (root, center, power, log_peak), (weight, log_prior) = predictor.unit, self._weight(row)
+        stretch = self._stretch(predictor, weight)
+        distance = stretch * squared_distance(root, self._values(row), center)
+        log_peak += log_prior + self.mean.size / 2 * jnp.log(stretch)
+        return log_peak - power * jnp.log1p(distance).sum()
+
+    def log_member_predictive(self, predictor: Any, row: Array) -> Array:
+        (root, center, power, log_peak), (weight, log_prior) = predictor.unit, self._weight(row)
+        rest = self.kappa + (predictor.count > 1) * jnp.maximum(predictor.mass - weight, 0)
+        unit = self.kappa + jnp.maximum(predictor.count - 1, 0)
+        ratio = rest / (rest + weight) * (unit + 1) / unit
+        share = weight / ratio * squared_distance(root, self._values(row), center)
+        log_peak += log_prior + self.mean.size / 2 * jnp.log(weight * ratio)
+        most = 1 - jnp.finfo(share.dtype).eps
+        return log_peak + power * jnp.log1p(-jnp.minimum(share, most)).sum()
+
+    def log_observed(self, predictor: Any, row: Array) -> Array:
+        log_peak, powers, seen = self._marginal_t(predictor.unit, row)
+        weights = jnp.exp(_LOG_WEIGHTS)
+        stretch, size = self._stretch(predictor, weights), self.mean.size - seen.num_gaps.sum()
+        falls = (powers[:, None] * jnp.log1p(seen.distance[:, None] * stretch)).sum(0)
+        log_priors = jax.nn.log_softmax(self.df / 2 * (_LOG_WEIGHTS - weights))
+        return log_peak + logsumexp(log_priors + size / 2 * jnp.log(stretch) - falls)
+
+    def _profile(self, distance: Array, size: Array) -> tuple[Array, Array]:
+        half = self.df / 2
+        peak = log_rising(half, size / 2) - size / 2 * jnp.log(half)
+        fall = (half + size / 2) * jnp.log1p(distance / self.df)
+        return peak - fall, (self.df + size) / (self.df + distance)
+
+    def complete(self, key: Array, parameters: Parameters, row: Array) -> Array:
+        u_weight, u_gaps = variates.uniforms(
+            key, (variates.GAMMA_UNIFORMS,), (len(self.mean), self.max_gaps)
+        )
+        seen = self._seen(parameters, row)
+        draw = variates.gamma(u_weight, (self.df + self.mean.size - seen.num_gaps.sum()) / 2)
+        weight = jnp.maximum(2 * draw / (self.df + seen.distance.sum()), 1e-30)
+        return jnp.append(self._drawn(u_gaps, seen, weight), weight * _UNIT)
+
+    def describe(self, stats: Any) -> dict[str, Array]:
+        description = super().describe(stats)
+        return description | {"covariance": description["covariance"] * self.df / (self.df - 2)}

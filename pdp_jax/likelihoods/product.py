@@ -1,0 +1,130 @@
+"""Likelihoods side by side: within a cluster, each group of columns is independent of the rest."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import field
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pdp_jax.likelihoods.base import Likelihood, Stats
+from pdp_jax.pytrees import STATIC
+
+
+class Product(Likelihood):
+    """Statistics, parameters and predictors are tuples, with an entry for each part.
+
+    Attributes:
+        parts: The likelihoods.
+        widths: The number of encoded columns that each takes.
+    """
+
+    parts: tuple[Likelihood, ...]
+    widths: tuple[int, ...] = field(metadata=STATIC)
+
+    def _cut(self, x: Any) -> list[Any]:
+        edges = itertools.pairwise(np.cumsum((0, *self.widths)))
+        return [x[..., start:stop] for start, stop in edges]
+
+    def _keys(self, key: Array) -> Array:
+        return jax.random.split(key, len(self.parts))
+
+    def _each(self, method: str, *own: Iterable[Any], **shared: Any) -> tuple[Any, ...]:
+        calls = zip(self.parts, *own, strict=True)
+        return tuple(getattr(part, method)(*arguments, **shared) for part, *arguments in calls)
+
+    def _sum(self, method: str, *own: Iterable[Any]) -> Array:
+        return jax.tree.reduce(jnp.add, self._each(method, *own))
+
+    @property
+    def latent(self) -> bool:
+        return any(part.latent for part in self.parts)
+
+    def statistics(self, row: Array) -> Stats:
+        return self._each("statistics", self._cut(row))
+
+    def combine(self, stats: Stats, other: Stats, sign: int = 1) -> Stats:
+        return self._each("combine", stats, other, sign=sign)
+
+    def accumulate(self, x: Array, labels: Array, num_slots: int) -> Stats:
+        return self._each("accumulate", self._cut(x), labels=labels, num_slots=num_slots)
+
+    def accumulate_after(self, stats: Stats, x: Array, labels: Array, num_slots: int) -> Stats:
+        return self._each(
+            "accumulate_after", stats, self._cut(x), labels=labels, num_slots=num_slots
+        )
+
+    def weigh(self, x: Array, weights: Array) -> Stats:
+        return self._each("weigh", self._cut(x), weights=weights)
+
+    def times(self, stats: Stats, factor: Array) -> Stats:
+        return self._each("times", stats, factor=factor)
+
+    def adopt(self, stats: Stats) -> Stats:
+        return self._each("adopt", stats)
+
+    def log_marginal(self, stats: Stats) -> Array:
+        return self._sum("log_marginal", stats)
+
+    def sample_parameters(self, key: Array, stats: Stats) -> Any:
+        return self._each("sample_parameters", self._keys(key), stats)
+
+    def log_likelihood(self, parameters: Any, row: Array) -> Array:
+        return self._sum("log_likelihood", parameters, self._cut(row))
+
+    def predictor(self, stats: Stats, *, normalized: bool = False) -> Any:
+        return self._each("predictor", stats, normalized=normalized)
+
+    def member_predictor(self, stats: Stats) -> Any:
+        return self._each("member_predictor", stats)
+
+    def both_predictors(self, stats: Stats) -> Any:
+        return tuple(zip(*self._each("both_predictors", stats), strict=True))
+
+    def log_predictive(self, predictor: Any, row: Array) -> Array:
+        return self._sum("log_predictive", predictor, self._cut(row))
+
+    def log_member_predictive(self, predictor: Any, row: Array) -> Array:
+        return self._sum("log_member_predictive", predictor, self._cut(row))
+
+    def log_observed(self, predictor: Any, row: Array) -> Array:
+        return self._sum("log_observed", predictor, self._cut(row))
+
+    def expectation(self, stats: Stats) -> Any:
+        return self._each("expectation", stats)
+
+    def expected_log_likelihood(self, expectation: Any, row: Array) -> Array:
+        return self._sum("expected_log_likelihood", expectation, self._cut(row))
+
+    def complete(self, key: Array, parameters: Any, row: Array) -> Array:
+        return jnp.concatenate(self._each("complete", self._keys(key), parameters, self._cut(row)))
+
+    def impute(self, key: Array, parameters: Any, row: Array) -> Array:
+        return jnp.concatenate(self._each("impute", self._keys(key), parameters, self._cut(row)))
+
+    def allowing(self, x: np.ndarray) -> Self:
+        return self.replace(parts=self._each("allowing", self._cut(x)))
+
+    def initialize(self, stats: Stats) -> Self:
+        return self.replace(parts=self._each("initialize", stats))
+
+    def resample(self, key: Array, stats: Stats, parameters: Any) -> Self:
+        return self.replace(parts=self._each("resample", self._keys(key), stats, parameters))
+
+    def maximize(self, stats: Stats) -> Self:
+        return self.replace(parts=self._each("maximize", stats))
+
+    def with_hyperpriors(self, sample: Callable[..., Array]) -> Self:
+        return self.replace(parts=self._each("with_hyperpriors", sample=sample))
+
+    def log_hyperprior(self) -> Array:
+        return self._sum("log_hyperprior")
+
+    def trace(self) -> dict[str, Array]:
+        return {name: value for part in self._each("trace") for name, value in part.items()}
+
+    def describe(self, stats: Stats) -> dict[str, Array]:
+        return {name: a for part in self._each("describe", stats) for name, a in part.items()}
