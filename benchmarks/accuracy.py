@@ -28,16 +28,21 @@ DATA = {
     "cancer": lambda: real.load_breast_cancer(return_X_y=True),
     "digits": digits,
 }
+WAYS = {
+    "gibbs": {},
+    "variational": {"method": "variational"},
+    "student-t": {"likelihood": pdp_jax.StudentT()},
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pdp_jax.ConvergenceWarning)
-    for name, method in itertools.product(sys.argv[1:] or DATA, ("gibbs", "variational")):
+    for name, way in itertools.product(sys.argv[1:] or DATA, WAYS):
         rows, truth = DATA[name]()
-        fits = [pdp_jax.fit(rows, method=method, seed=seed, progress=False) for seed in range(5)]
+        fits = [pdp_jax.fit(rows, seed=seed, progress=False, **WAYS[way]) for seed in range(5)]
         scores = [adjusted_rand_score(truth, fit.labels) for fit in fits]
         clusters, seconds = np.median([(fit.num_clusters, fit.seconds) for fit in fits], 0)
         print(
-            f"{name:10}{method:12} ARI {np.median(scores):.3f} ({min(scores):.3f} to "
+            f"{name:10}{way:12} ARI {np.median(scores):.3f} ({min(scores):.3f} to "
             f"{max(scores):.3f}), {clusters:.0f} clusters for {truth.max() + 1}, {seconds:.1f} s",
             flush=True,
         )

@@ -14,7 +14,7 @@ from harness import cold_and_warm, fresh, show, timed
 from sklearn.datasets import load_iris
 
 import pdp_jax
-from pdp_jax.cli import outputs, tables
+from pdp_jax.cli import columns, outputs, tables
 from pdp_jax.summary import num_summarized, summarize_draws
 
 IMPORT = "import numpyro, time; t = time.time(); import pdp_jax; {}; print(time.time() - t)"
@@ -65,8 +65,8 @@ def _calls(num_rows):
             "predict": lambda: result.predict(rows),
             "score_samples": lambda: result.score_samples(rows),
             "summary partition": lambda: summarize_draws(draws),
-            "read a table": lambda: tables.choose(
-                tables.read(folder / "rows.csv", None, ".", "utf-8-sig", 0), None, None
+            "read a table": lambda: columns.choose(
+                tables.read(folder / "rows.csv", None, ".", "utf-8-sig", 0), None, None, {}
             ),
             "write labels": lambda: outputs.write(folder, outputs.FIT_FILES, table),
             "variational fit": lambda: pdp_jax.fit(rows, method="variational", progress=False),

@@ -7,6 +7,7 @@ import accelerator
 import documents
 import gibbs_speed
 import interfaces
+import tables
 import user_model
 import variational
 
@@ -18,6 +19,8 @@ SECTIONS = {
     "calls": interfaces.calls,
     "variational": variational.speed,
     "minibatch": variational.scale,
+    "tables": tables.kinds,
+    "streams": tables.streams,
     "numpyro": user_model.main,
     "gpu": accelerator.main,
 }

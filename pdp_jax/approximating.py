@@ -97,9 +97,9 @@ class MeanField:
         values = _log_joints(
             *self._model, self._data.x, self._order, draws[0], slots_for(draws), bool(self._learned)
         )
-        return traces(
-            self._data, law, likelihood, self.num_clusters_trace, *take(values, None), observed=True
-        )
+        log_joint, log_likelihood = take(values, None)
+        counts = self.num_clusters_trace
+        return traces(self._data, law, likelihood, counts, log_joint, log_likelihood, observed=True)
 
     def clusters(self) -> tuple[Likelihood, Stats]:
         return self._model[1], take(self._stats, np.resize(self._homes, len(self._sizes)))

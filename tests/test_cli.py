@@ -216,7 +216,7 @@ def test_the_same_seed_in_a_fresh_process(source, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_command_goes_on_to_the_same_result(source, tmp_path, stop, capsys):
-    out, length = tmp_path / "out", ["--num-warmup", "20000", "--num-samples", "100"]
+    out, length = tmp_path / "out", ["--num-warmup", "6000", "--num-samples", "100"]
     command = _command(source, out, *length)
     # A job in the background inherits an ignored SIGINT.
     command[2] = "import signal; signal.signal(2, signal.default_int_handler);" + command[2]

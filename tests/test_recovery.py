@@ -32,8 +32,8 @@ def _stripes():
         pytest.param(datasets.diamond, 0.99, id="diamond"),
         pytest.param(datasets.grid, 0.99, id="grid"),
         pytest.param(lambda: real.load_iris(return_X_y=True), 0.88, id="iris"),
-        pytest.param(lambda: real.load_wine(return_X_y=True), 0.80, id="wine"),
-        pytest.param(lambda: real.load_breast_cancer(return_X_y=True), 0.50, id="cancer"),
+        pytest.param(lambda: real.load_wine(return_X_y=True), 0.88, id="wine"),
+        pytest.param(lambda: real.load_breast_cancer(return_X_y=True), 0.60, id="cancer"),
     ],
 )
 def test_median_of_five_seeds(data, least):

@@ -104,7 +104,8 @@ def test_encoding_ignores_units_offsets_and_the_names_of_categories(seed):
     )
 
 
-@pytest.mark.parametrize("method", ["gibbs", pytest.param("variational", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@each_method
 def test_a_mixed_table_with_gaps(method):
     whole, frame = survey()
     frame["name"] = [f"person {i}" for i in range(300)]
@@ -176,7 +177,7 @@ def test_categories_or_counts_alone(method):
         rng.integers(4, size=(300, 12)),
     )
     result = fit(np.array(list("abcd"))[answers], likelihood=Categorical(), method=method)
-    assert_right(result)
+    assert adjusted_rand_score(TRUTH, result.labels) >= 0.97
     assert result.plot().axes[0].images
     assert_right(
         fit(rng.poisson(rng.gamma(1, 20, (3, 6))[TRUTH]), likelihood=Poisson(), method=method)

@@ -45,7 +45,7 @@ def fit(args: Namespace) -> None:
 def sweep(args: Namespace) -> None:
     """Fit each r. The `cluster` column of labels.csv is that of the best."""
     table, heading = _begin(args, outputs.FIT_FILES)
-    options = _options(args, table) | {"method": args.method, "labels": table.labels}
+    options: Any = _options(args, table) | {"method": args.method, "labels": table.labels}
     results = outputs.checkpointed(args, partial(pdp_jax.sweep, table.values, **options))
     each = list(zip(args.r, results, strict=True))
     best = args.r[results.best_index]

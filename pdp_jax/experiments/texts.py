@@ -3,6 +3,7 @@
 import itertools
 import warnings
 import zipfile
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -79,7 +80,7 @@ def held_out(
     for value, run in context.each(list(itertools.product(alpha, range(runs)))):
         # Each run is one chain; the spread between runs stands in for R-hat.
         with warnings.catch_warnings(action="ignore", category=pdp_jax.ConvergenceWarning):
-            fits = pdp_jax.sweep(
+            fits: Any = pdp_jax.sweep(
                 train,
                 list(processes.values()),
                 value,

@@ -33,7 +33,8 @@ class Indicators(Columns):
 
     def decode(self, description: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Each level's chance under "column=level". Only levels that are numbers have a mean."""
-        shares, moments = {}, []
+        shares: dict[str, np.ndarray] = {}
+        moments = []
         for name, levels, chances in zip(
             self.names, self.levels, self._cut(description["chances"]), strict=True
         ):
