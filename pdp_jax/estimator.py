@@ -13,7 +13,7 @@ from pdp_jax.likelihoods.mixed import Mixed
 from pdp_jax.predictions import Imputation, Predictions
 from pdp_jax.streams import Stream
 
-_MIN_FIRST_BATCH = 20
+_MIN_FIRST_BATCH = 10
 
 
 class PoweredMixture(ClusterMixin, BaseEstimator):

@@ -100,6 +100,13 @@ def test_a_users_likelihood_and_documents_resume(tmp_path):
         load(tmp_path / "fit")
 
 
+def test_every_version_has_files_that_load():
+    for version in range(1, storage.VERSION + 1):
+        for name, then in json.loads((SAVED / f"v{version}/answers.json").read_text()).items():
+            saved = load(SAVED / f"v{version}/{name}.npz")
+            assert repr(saved[-1] if name == "sweep" else saved).startswith(then["heading"])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
 @pytest.mark.parametrize("name", ["gibbs", "sweep", "stream", "documents", "batches"])
@@ -110,7 +117,6 @@ def test_files_of_every_version_open(version, name):
     saved = load(folder / f"{name}.npz")
     result = saved.best if name == "sweep" else saved
     X = pd.DataFrame(then["X"]) if isinstance(then["X"], dict) else np.array(then["X"])
-    assert repr(result).splitlines()[0] == then["heading"]
     assert result.predict(X).tolist() == then["predict"]
     np.testing.assert_allclose(result.score_samples(X), then["score"], rtol=2e-3)
     for key, values in then["clusters"].items():

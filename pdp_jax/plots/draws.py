@@ -50,8 +50,13 @@ def posterior_figure(fit: FitResult) -> Figure:
     counts, *rest = figure.subplots(1, 1 + len(names), squeeze=False)[0]
     shares = fit.num_clusters_posterior
     counts.bar(list(shares), list(shares.values()))
+    ends = [*shares, fit.num_clusters]
     counts.axvline(fit.num_clusters, color="black", linestyle="--", label="summary partition")
-    counts.set(xlabel="number of clusters", ylabel="share of draws")
+    counts.set(
+        xlabel="number of clusters",
+        ylabel="share of draws",
+        xlim=(min(ends) - 1.5, max(ends) + 1.5),
+    )
     counts.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     counts.legend()
     for axes, name in zip(rest, names, strict=True):
