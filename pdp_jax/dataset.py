@@ -124,7 +124,9 @@ class Dataset:
             needed = [name for name in self.names if name not in self.columns.dropped]
             if missing := [name for name in needed if name not in names]:
                 raise ValueError(f"X lacks the fitted columns {missing}; it has {names}")
-            X = X.set_axis(names, axis=1).reindex(columns=self.names)
+            X = X[[X.columns[names.index(name)] for name in self.names if name in names]]
+            if X.shape[1] < self.width:
+                X = X.rename(columns=str).reindex(columns=self.names)
         if inputs.as_cells(X).shape[1] != self.width:
             raise ValueError(
                 f"X must have shape (rows, {self.width}), like the fitted data; got {np.shape(X)}"

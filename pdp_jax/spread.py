@@ -40,6 +40,15 @@ def _program(function: Callable[..., Any], mesh: Mesh | None, **static: Any) -> 
     return jax.jit(bound)
 
 
+def _compile(lowered: Any) -> Any:
+    """On another thread, so that Ctrl-C need not wait for it."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(lowered.compile).result()
+    finally:
+        pool.shutdown(wait=False)
+
+
 class Spread:
     """Equal groups of `count` runs on the same rows `x`. Groups never wait for each other.
 
@@ -96,7 +105,7 @@ class Spread:
             result = program(runs, self._x)
         else:
             groups = [(take(runs, part), self._x) for part in np.split(index, self._groups)]
-            compiled, x64 = program.lower(*groups[0]).compile(), self._x.dtype == np.float64
+            compiled, x64 = _compile(program.lower(*groups[0])), self._x.dtype == np.float64
 
             def run(arguments: tuple[Any, Array]) -> Any:
                 with jax.enable_x64(x64):  # The caller's setting may hold only in its own thread.

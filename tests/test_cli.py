@@ -116,6 +116,7 @@ def _load(tmp_path, text, decimal=".", skip_rows=0, name="table.csv"):
     [
         ("\ufeffx,y\r\n1.5,2\r\n-3,4.25\r\n", {}),
         ("x;y\n1.5;2\n-3;4.25\n", {}),
+        ("x;y;day\n1.5;2;05.01.2024\n-3;4.25;06.01.2024\n", {}),
         ("x\ty\n1.5\t2\n-3\t4.25", {}),
         ("x , y\n1.5 , 2\n\n,\n-3, 4.25\n  \n", {}),
         ("x,y,\n1.5,2,\n-3,4.25,\n", {}),
@@ -142,6 +143,7 @@ def test_tables_as_people_save_them(tmp_path, text, options):
         ("a,1.5,2\nb,-3,4\na,7,1\n", "looks like data"),
         ("town,y\na,2\nb,5\nSource: a survey,\n", "line 4.*a note"),
         ("x,y\n1.5,2\n-3,?\n7,1\n", r"'\?' on line 3"),
+        ("x,y\n1.5,2-\n-3,4-\n", "'2-' on line 2"),
         ("x,y\n1.5,inf\n-3,4\n", "'inf' on line 2"),
         ("x,y\n1.5,12%\n-3,4%\n", "'12%' on line 2"),
         ("x,y\n1.5,2,9\n-3,4,9\n", "cannot read"),

@@ -1,7 +1,9 @@
 """`fit` and `sweep` under default settings. Most cases are 300 x 2, so they share one program."""
 
+import gc
 import subprocess
 import sys
+import tracemalloc
 
 import jax
 import numpy as np
@@ -115,6 +117,15 @@ def test_predict(base):
         base.predict(swapped[["a", "other"]])
 
 
+def test_a_million_rows_are_predicted_in_chunks(base):
+    rows = np.tile(BASE, (3334, 1))
+    tracemalloc.start()
+    labels = base.predict(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (labels.reshape(-1, 300) == base.labels).mean() > 0.99 and peak < 3 * rows.nbytes
+
+
 def test_slots_grow_and_a_cap_is_reported():
     rows, truth = pdp_jax.datasets.blobs(300, num_columns=2, num_clusters=40)
     rows = np.stack(divmod(truth, 7), 1) * 100 + np.random.default_rng(0).normal(size=rows.shape)
@@ -131,10 +142,14 @@ def test_disagreeing_chains_are_reported():
 
 def test_new_data_and_seeds_compile_nothing(base, caplog):
     fit(BASE, 0.5, 1.0, **SHORT)
+    held = []
     with jax.log_compiles():
-        for seed in range(1, 6):
-            rows, _ = pdp_jax.datasets.blobs(280 + 7 * seed, seed, num_columns=2, num_clusters=seed)
-            fit(rows, seed / 4, seed / 2, seed=seed, **SHORT)
+        for seed in range(30):
+            rows, _ = pdp_jax.datasets.blobs(280 + seed, seed, 2, num_clusters=1 + seed % 5)
+            fit(rows, seed / 24, 0.1 + seed / 12, seed=seed, **SHORT)
+            gc.collect()
+            held.append(sum(array.nbytes for array in jax.live_arrays()))
+    assert max(held) <= held[0]
     assert not [record for record in caplog.records if "Compiling" in record.message]
 
 

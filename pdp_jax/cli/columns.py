@@ -14,7 +14,8 @@ _NOT_MEASURED = re.compile(
     r"(?i:(.*[ _.-])?(id|index|label|class|cluster|target)|row|id[ _.-].*|unnamed: \d+)"
     r"|.*[a-z]I[dD]"
 )
-_NUMBER_LIKE = r"[-+\N{MINUS SIGN}(]?\W?\s?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%)€$£]?"
+_NUMBER_LIKE = r"[-+\N{MINUS SIGN}(]?\W?\s?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[-%)€$£]?"
+_DATE = re.compile(r"\d{1,4}([-./])\d\d?\1\d{1,4}([ T].*)?")
 _TOTAL = r"(?i)\s*(grand )?(totals?|sum|mean|average):?\s*"
 _MANY_ROWS = 20
 
@@ -116,6 +117,8 @@ def _why_skipped(column: pd.Series) -> str:
         return "named like an id or a label"
     if cells.dtype.kind in "cmM":
         return f"of type {cells.dtype}"
+    if cells.dtype.kind == "O" and all(_DATE.fullmatch(str(c)) for c in cells.head(_MANY_ROWS)):
+        return "dates"
     counting = len(cells) > 2 and _distinct_integers(cells) and np.ptp(cells) == len(cells) - 1
     return "counts the rows" if counting else ""
 

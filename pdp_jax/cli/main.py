@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+_INTERRUPTED = 130
 _LABELS = "true labels, used only to score the result"
 _HOMES = {"documents": "text_commands", "topics": "text_commands", "run": "running"}
 
@@ -177,7 +178,10 @@ def run() -> int:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
     try:
-        return main()
+        if (code := main()) == _INTERRUPTED:  # Leave without waiting for a compiler's thread.
+            sys.stdout.flush()
+            os._exit(code)
+        return code
     finally:
         gc.freeze()  # Nor need they be searched on the way out.
 
@@ -199,5 +203,5 @@ def main(argv: Sequence[str] | None = None) -> int:
             "pdp-jax: interrupted" + "; the same command goes on from here" * bool(kept),
             file=sys.stderr,
         )
-        return 130
+        return _INTERRUPTED
     return 0
