@@ -32,8 +32,10 @@ def when(flag: Array | None, update: Callable[[Tree], Tree], value: Tree) -> Tre
     return lax.cond(anywhere(flag), lambda: select(flag, update(value), value), lambda: value)
 
 
-def for_used(function: Callable[[Any], Tree], slots: Any, used: Array) -> Tree:
+def for_used(function: Callable[[Any], Tree], slots: Any, used: Array | None) -> Tree:
     """Map over the leading axis of `slots`, one at a time. Those not `used` give zeros."""
+    if used is None:
+        return lax.map(function, slots)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, take(slots, 0)))
     return lax.map(lambda slot: when(slot[1], lambda _: function(slot[0]), blank), (slots, used))
 

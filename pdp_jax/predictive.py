@@ -16,7 +16,6 @@ from pdp_jax.likelihoods.base import (
     Stats,
     block_size,
     densities,
-    score,
     summarize_observed,
 )
 from pdp_jax.priors.laws import Law
@@ -83,7 +82,7 @@ def _only_mixture(law: Law, likelihood: Likelihood, stats: Stats, sizes: Array) 
 
 def _log_joint(mixture: _Mixture, rows: Array) -> Array:
     return (
-        score(mixture.likelihood.log_observed, mixture.predictors, rows)
+        mixture.likelihood.scores("log_predictive", mixture.predictors, rows)
         + mixture.log_weights[:, None]
     )
 
@@ -120,8 +119,7 @@ def _imputed(mixtures: _Mixture, draw: Array, key: Array, rows: Array) -> tuple[
     parameters = jax.vmap(likelihood.sample_parameters)(
         jax.random.split(keys[1], len(scores)), stats
     )
-    each = jax.random.split(keys[2], len(rows)), take(parameters, slots), rows
-    return slots, jax.vmap(likelihood.impute)(*each)
+    return slots, likelihood.impute(keys[2], parameters, rows, slots)
 
 
 class Predictive:
@@ -223,12 +221,14 @@ def _leave_one_out(x: Array, draws: Draws, points: Array, num_slots: int) -> Arr
             row, label, scores = inputs
             cluster = take(stats, label[None])
             alone = likelihood.accumulate_after(cluster, row[None], jnp.zeros(1, label.dtype), 1)
-            rest = likelihood.combine(*take((cluster, alone), 0), -1)
-            own = likelihood.log_observed(likelihood.predictor(rest, normalized=True), row)
+            rest = densities(
+                likelihood, jax.vmap(partial(likelihood.combine, sign=-1))(cluster, alone)
+            )
+            own = likelihood.scores("log_predictive", rest, row[None])[0, 0]
             shares = log_shares(draw.law, sizes - (slots == label))
             return logsumexp(jnp.where(slots == label, own, scores) + shares)
 
-        scores = score(likelihood.log_observed, densities(likelihood, stats), x[points]).T
+        scores = likelihood.scores("log_predictive", densities(likelihood, stats), x[points]).T
         inputs = (x[points], draw.labels[points], scores)
         return lax.map(one, inputs, batch_size=block_size(likelihood, x))
 

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
-from pdp_jax.likelihoods.base import Likelihood, Stats, block_size, densities, score
+from pdp_jax.likelihoods.base import Likelihood, Stats, block_size, densities
 from pdp_jax.padding import pad_rows
 from pdp_jax.predictions import Predictions
 from pdp_jax.predictive import Predictive
@@ -55,7 +55,9 @@ def _seat(law: Law, now: Seating, x: Array, count: Array) -> tuple[Seating, Arra
         num_clusters = (sizes > 0).sum()
         opening = jnp.where(slots == num_clusters, law.log_open(num_clusters), -jnp.inf)
         weights = jnp.where(sizes > 0, law.log_join(jnp.maximum(sizes, 1)), opening)
-        scores = score(likelihood.log_observed, densities(likelihood, stats), x)
+        scores = likelihood.scores(
+            "log_predictive", densities(likelihood, stats), x, slots <= num_clusters
+        )
         best, waiting = (scores + weights[:, None]).argmax(0), (index >= start) & (index < count)
         joined = jnp.cumsum((slots[:, None] == best) & waiting, 1)[best, index]
         stop = jnp.where(waiting & (joined > sizes[best] // _STALE), index + 1, count).min()

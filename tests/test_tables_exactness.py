@@ -12,7 +12,7 @@ from scipy.special import gammaln, logsumexp, softmax
 
 import pdp_jax
 from pdp_jax import Categorical, Gaussian, Mixed, Poisson, StudentT, variational
-from pdp_jax.likelihoods.base import completed, summarize
+from pdp_jax.likelihoods.base import summarize
 from pdp_jax.likelihoods.discrete import CONCENTRATION_PRIOR, LOG_GRID
 from pdp_jax.pytrees import take
 
@@ -184,10 +184,10 @@ def test_predictives_are_differences_of_marginals():
 
     @jax.jit
     def both_ways(key):
-        labels = np.zeros(5, int)
+        labels = jax.numpy.zeros(5, int)
         empty = jax.tree.map(lambda a: jax.numpy.zeros_like(a)[None], likelihood.statistics(x[0]))
         parameters = jax.vmap(likelihood.sample_parameters)(key[None], empty)
-        whole = completed(key, likelihood, parameters, x, labels)
+        whole = likelihood.complete(key, parameters, x, labels)
 
         def at(others):
             rest = take(summarize(likelihood, whole, (np.arange(5) >= others) * 1, 1), 0)

@@ -17,8 +17,6 @@ from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
 from pdp_jax.likelihoods.base import (
     Likelihood,
     Stats,
-    completed,
-    score,
     stats_size,
     summarize,
     summarize_observed,
@@ -62,7 +60,7 @@ def init(
     if likelihood.latent:
         keys = jax.random.split(jax.random.key(0), num_slots + 1)
         parameters = jax.vmap(likelihood.sample_parameters)(keys[1:], stats)
-        rows = completed(keys[0], likelihood, parameters, x, labels)
+        rows = likelihood.complete(keys[0], parameters, x, labels)
         stats = summarize(likelihood, rows, labels, num_slots)
     assignment, tuning = Assignment.of(labels, num_slots), first_tuning(learn, x.dtype)
     return GibbsState(assignment, stats, prior, likelihood, tuning, tuple(learn), rows=rows)
@@ -112,17 +110,14 @@ def step(
 
     parameters = jax.vmap(likelihood.sample_parameters)(slot_keys, stats)
     if work.parallel:
-        used = assignment.sizes > 0 if likelihood.latent else None
-        scores = partial(score, likelihood.log_likelihood, parameters, used=used)
+        scores = partial(likelihood.scores, "log_likelihood", parameters, used=assignment.sizes > 0)
         moved, acceptance["parallel"] = parallel.sweep(
             keys[1], law, scores, x, assignment, tuned["parallel"]
         )
         stats = stats if likelihood.latent else recounted(stats, assignment, moved)
         assignment = moved
     if likelihood.latent:  # The parallel sweep integrated them out, so they must be drawn next.
-        rows = completed(
-            jax.random.fold_in(keys[1], 1), likelihood, parameters, x, assignment.labels
-        )
+        rows = likelihood.complete(jax.random.fold_in(keys[1], 1), parameters, x, assignment.labels)
         state, stats = (
             state.replace(rows=rows),
             summarize(likelihood, rows, assignment.labels, num_slots),

@@ -13,8 +13,7 @@ from numpyro.distributions import Distribution
 
 from pdp_jax import blocks
 from pdp_jax.blocks import Block
-from pdp_jax.branching import for_used
-from pdp_jax.pytrees import Pytree, take
+from pdp_jax.pytrees import Pytree
 
 Stats = Any
 """A pytree of sufficient statistics. All zeros stands for an empty cluster."""
@@ -169,7 +168,7 @@ class Likelihood(Pytree):
         return self
 
     def sample_row(self, key: Array, parameters: Any) -> Array:
-        """A row drawn given its cluster's parameters. Only simulation needs it."""
+        """A row drawn given its cluster's parameters. Only `Collapsed.sample` needs it."""
         raise NotImplementedError(f"define {type(self).__name__}.sample_row to simulate rows")
 
     def with_hyperpriors(self, sample: Callable[[str, Distribution], Array]) -> Self:
@@ -188,8 +187,8 @@ class Likelihood(Pytree):
     def latent(self) -> bool:
         """Whether some cells of the rows are NaN, and have to be drawn or averaged over.
 
-        Statistics and predictives are then those of completed rows. `log_likelihood`,
-        `log_observed`, `weigh` and `expected_log_likelihood` take the rows as they are.
+        Methods for one row then take a completed one. `scores`, `weigh` and `accumulate_after` take
+        the rows as they are.
         """
         return False
 
@@ -201,17 +200,20 @@ class Likelihood(Pytree):
         """Statistics from the likelihood that `allowing` made this one from, as this one's."""
         return stats
 
-    def log_observed(self, predictor: Any, row: Array) -> Array:
-        """`log_predictive`, with the row's latent cells integrated out."""
-        return self.log_predictive(predictor, row)
+    def scores(self, method: str, clusters: Any, x: Array, used: Array | None = None) -> Array:
+        """(T, C) values of a method for one cluster and one row, with latent cells integrated out.
 
-    def complete(self, key: Array, parameters: Any, row: Array) -> Array:
-        """The row with its latent cells drawn, given its cluster's parameters."""
-        return row
+        Those of clusters that are not `used` may be left at zero.
+        """
+        return score(getattr(self, method), clusters, x)
 
-    def impute(self, key: Array, parameters: Any, row: Array) -> Array:
-        """The row with all its missing cells drawn, given its cluster's parameters."""
-        return jnp.where(jnp.isnan(row), self.sample_row(key, parameters), row)
+    def complete(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
+        """The rows with their latent cells drawn, given the `parameters` of every slot."""
+        return x
+
+    def impute(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
+        """`complete`, for the missing cells that need not be latent too."""
+        return self.complete(key, parameters, x, labels)
 
     def accumulate_after(self, stats: Stats, x: Array, labels: Array, num_slots: int) -> Stats:
         """`accumulate`, with latent cells averaged over what each slot's `stats` say of them."""
@@ -274,21 +276,6 @@ def summarize_observed(likelihood: Likelihood, x: Array, labels: Array, num_slot
     return summarize(likelihood, x, labels, num_slots)
 
 
-def completed(
-    key: Array, likelihood: Likelihood, parameters: Any, x: Array, labels: Array
-) -> Array:
-    """The rows with their latent cells drawn, given the `parameters` of every slot."""
-
-    def one(inputs: tuple[Array, Array, Array]) -> Array:
-        key, row, label = inputs
-        return likelihood.complete(key, take(parameters, label), row)
-
-    size = min(len(x), block_size(likelihood, x))
-    inputs = jax.random.split(key, len(x)), x, labels
-    padded = take(inputs, np.minimum(np.arange(-(-len(x) // size) * size), len(x) - 1))
-    return lax.map(one, padded, batch_size=size)[: len(x)]
-
-
 def expected_scores(likelihood: Likelihood, stats: Stats, x: Array) -> Array:
     """(N, T) expected log likelihood of each row in each slot."""
     expectations = jax.vmap(likelihood.expectation)(stats)
@@ -298,27 +285,16 @@ def expected_scores(likelihood: Likelihood, stats: Stats, x: Array) -> Array:
 
     # Rows lie along the last axis until the end, because only then does scoring vectorise.
     def add(table: Array, block: Block) -> Array:
-        scores = score(likelihood.expected_log_likelihood, expectations, block.of(x), used)
+        scores = likelihood.scores("expected_log_likelihood", expectations, block.of(x), used)
         return lax.dynamic_update_slice_in_dim(table, scores, block.start, 1)
 
     blank = jnp.zeros((len(jax.tree.leaves(stats)[0]), len(x)), x.dtype)
     return blocks.fold(add, blank, len(x), block_size(likelihood, x)).T
 
 
-def score(
-    log_density: Callable[[Any, Array], Array],
-    clusters: Any,
-    rows: Array,
-    used: Array | None = None,
-) -> Array:
-    """(T, C) values of `log_likelihood` or `log_predictive`, for T clusters and C rows.
-
-    With a (T,) mask of the `used` clusters, they take turns and the others get zeros.
-    """
-    each = jax.vmap(log_density, (None, 0))
-    if used is None:
-        return jax.vmap(each, (0, None))(clusters, rows)
-    return for_used(lambda cluster: each(cluster, rows), clusters, used)
+def score(log_density: Callable[[Any, Array], Array], clusters: Any, rows: Array) -> Array:
+    """(T, C) values of `log_likelihood` or `log_predictive`, for T clusters and C rows."""
+    return jax.vmap(jax.vmap(log_density, (None, 0)), (0, None))(clusters, rows)
 
 
 def densities(likelihood: Likelihood, stats: Stats) -> Any:

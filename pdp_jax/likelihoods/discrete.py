@@ -125,10 +125,10 @@ class DirichletCategorical(_Concentrated):
 
     log_predictive = log_member_predictive = expected_log_likelihood = log_likelihood  # type: ignore[assignment]
 
-    def impute(self, key: Array, parameters: Array, row: Array) -> Array:
-        noisy = parameters + jax.random.gumbel(key, row.shape, row.dtype)
-        best = jax.ops.segment_max(noisy, self._column, len(self.sizes))[self._column]
-        return jnp.where(self._totals(row)[self._column] > 0, row, noisy == best)
+    def impute(self, key: Array, parameters: Array, x: Array, labels: Array) -> Array:
+        noisy = parameters[labels] + jax.random.gumbel(key, x.shape, x.dtype)
+        best = jax.ops.segment_max(noisy.T, self._column, len(self.sizes))[self._column].T
+        return jnp.where(self._totals(x)[:, self._column] > 0, x, noisy == best)
 
     def describe(self, stats: Array) -> dict[str, Array]:
         return {"chances": jnp.divide(*self._posterior(stats))}
@@ -152,7 +152,7 @@ class GammaPoisson(_Concentrated):
     unit: Array
 
     def _cells(self, row: Array) -> tuple[Array, Array]:
-        scaled, present = jnp.split(row, 2)
+        scaled, present = jnp.split(row, 2, -1)
         return jnp.round(scaled * self.unit), present
 
     def _posterior(self, stats: Stats) -> tuple[Array, Array]:
@@ -202,10 +202,10 @@ class GammaPoisson(_Concentrated):
     def expected_log_likelihood(self, expectation: Any, row: Array) -> Array:
         return self.log_likelihood(expectation, row)
 
-    def impute(self, key: Array, parameters: Any, row: Array) -> Array:
-        counts, present = self._cells(row)
-        counts = jnp.where(present > 0, counts, jax.random.poisson(key, parameters[0]))
-        return jnp.append(counts / self.unit, jnp.ones_like(present))
+    def impute(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
+        counts, present = self._cells(x)
+        counts = jnp.where(present > 0, counts, jax.random.poisson(key, parameters[0][labels]))
+        return jnp.hstack([counts / self.unit, jnp.ones_like(present)])
 
     def describe(self, stats: Stats) -> dict[str, Array]:
         return {"rate": jnp.divide(*self._posterior(stats))}

@@ -7,6 +7,7 @@ fit gives them a Gaussian for each row and slot.
 import math
 from collections.abc import Callable
 from dataclasses import field
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -16,10 +17,11 @@ from jax import Array, lax
 
 from pdp_jax import variates
 from pdp_jax.branching import for_used
+from pdp_jax.likelihoods.conditioning import Chunks, Seen, condition
 from pdp_jax.likelihoods.hierarchical import HierarchicalWishart
 from pdp_jax.likelihoods.wishart import Parameters, Predictor, diagonal_matrix
 from pdp_jax.pytrees import STATIC
-from pdp_jax.special import log_det, log_rising, squared_distance, whitener
+from pdp_jax.special import log_rising
 
 _ROUNDS = 4
 
@@ -34,57 +36,11 @@ class WeightedMoments(NamedTuple):
     offset: Array
 
 
-class Seen(NamedTuple):
-    """One row under a Gaussian, in G blocks of d columns with at most m gaps each.
-
-    Attributes:
-        distance: (G,) the squared distance of the cells that it has.
-        values: (G, d) with each gap at its conditional mean.
-        spread: (G, m, d) whose square is the conditional covariance.
-        num_gaps: (G,) counts.
-        log_volume: Half the log determinant of that covariance.
-    """
-
-    distance: Array
-    values: Array
-    spread: Array
-    num_gaps: Array
-    log_volume: Array
-
-
-def _times(matrix: Array, vector: Array) -> Array:
-    return (matrix * vector[..., None, :]).sum(-1)
-
-
-def condition(root: Array, center: Array, shift: Array, values: Array, most: int) -> Seen:
-    """Integrate up to `most` gaps a block out of |root (values - center) - shift|^2."""
-    if not most:
-        zeros, distance = jnp.zeros_like(center), squared_distance(root, values, center, shift)
-        return Seen(distance, values, zeros[:, None][:, :0], zeros[:, 0], zeros[0, 0])
-    gaps = jnp.isnan(values)
-    place = jnp.cumsum(gaps, -1, dtype=jnp.int32)
-    pick = gaps[:, None] & (place[:, None] == np.arange(1, most + 1)[:, None])
-    real, delta = pick.any(-1), jnp.where(gaps, 0, values - center)
-    white = jnp.einsum("gij,gj->gi", root, delta, precision="highest") - shift
-    index = jnp.minimum((place[:, None] <= np.arange(most)[:, None]).sum(-1), gaps.shape[1] - 1)
-    columns = jnp.take_along_axis(root.mT, index[..., None], 1, mode="clip") * real[..., None]
-    precision = _times(columns[:, None], columns) + diagonal_matrix((~real).astype(root.dtype))
-    factor = whitener(precision)
-    step = -_times(factor.mT, _times(factor, _times(columns, white)))
-    return Seen(
-        ((white + _times(columns.mT, step)) ** 2).sum(-1),
-        jnp.where(gaps, center + _times(pick.mT, step), values),
-        _times(pick.mT[:, None], factor),
-        gaps.sum(-1, dtype=root.dtype),
-        log_det(factor),
-    )
-
-
 class GappyWishart(HierarchicalWishart):
     """A Gaussian likelihood for rows that hold NaN.
 
     Attributes:
-        max_gaps: No block of a row has more. Scoring a row takes time in its cube.
+        max_gaps: No block of a row has more.
     """
 
     max_gaps: int = field(default=0, metadata=STATIC)
@@ -127,102 +83,142 @@ class GappyWishart(HierarchicalWishart):
     def log_marginal(self, stats: Any) -> Array:
         return super().log_marginal(stats) + stats.offset
 
-    def _values(self, row: Array) -> Array:
-        return row[: self.mean.size].reshape(self.mean.shape)
-
-    def _seen(self, parameters: Parameters, row: Array) -> Seen:
-        return condition(*parameters[:3], self._values(row), self.max_gaps)
+    def _chunks(self, x: Array) -> Chunks:
+        return Chunks.of(x[:, : self.mean.size].reshape(-1, *self.mean.shape), self.max_gaps)
 
     def _profile(self, distance: Array, size: Array) -> tuple[Array, Array]:
         """For `size` cells at this squared distance: log density less the peak, and E[weight]."""
         return -distance / 2, jnp.ones_like(distance)
 
     def _below_peak(self, seen: Seen, slack: Array | float) -> tuple[Array, Array]:
-        num_gaps = seen.num_gaps.sum()
-        fall, weight = self._profile(seen.distance.sum() + slack, self.mean.size - num_gaps)
+        num_gaps = seen.num_gaps.sum(0)
+        fall, weight = self._profile(seen.distance.sum(0) + slack, self.mean.size - num_gaps)
         return fall + seen.log_volume + num_gaps / 2 * math.log(2 * math.pi), weight
-
-    def log_likelihood(self, parameters: Parameters, row: Array) -> Array:
-        return self.expected_log_likelihood((parameters, 0.0), row)
-
-    def _marginal_t(self, predictor: Predictor, row: Array) -> tuple[Array, Array, Seen]:
-        """The log peak and the (G,) powers of the predictive for the cells that `row` has."""
-        root, center, power, log_peak = predictor
-        seen = condition(root, center, jnp.zeros_like(center), self._values(row), self.max_gaps)
-        half = seen.num_gaps / 2
-        if self.max_gaps:
-            log_peak += (half * math.log(math.pi) - log_rising(power - half, half)).sum()
-        return log_peak + seen.log_volume, power - half, seen
-
-    def log_observed(self, predictor: Any, row: Array) -> Array:
-        log_peak, powers, seen = self._marginal_t(predictor, row)
-        return log_peak - (powers * jnp.log1p(seen.distance)).sum()
-
-    def _drawn(self, u: Array, seen: Seen, weight: Array | float = 1.0) -> Array:
-        return (seen.values + _times(seen.spread.mT, variates.normal(u)) / weight**0.5).ravel()
-
-    def complete(self, key: Array, parameters: Parameters, row: Array) -> Array:
-        (u,) = variates.uniforms(key, (len(self.mean), self.max_gaps))
-        return self._drawn(u, self._seen(parameters, row))
-
-    def impute(self, key: Array, parameters: Parameters, row: Array) -> Array:
-        return self.complete(key, parameters, row)
 
     def expectation(self, stats: Any) -> Any:
         """The mean Gaussian, and what doubt about its centre adds to every squared distance."""
         parameters, slack = super().expectation(stats), self.mean.size / (self.kappa + stats.mass)
         return parameters._replace(log_peak=parameters.log_peak + slack / 2), slack
 
-    def expected_log_likelihood(self, expectation: Any, row: Array) -> Array:
+    def _fit(self, expectation: Any, values: Array) -> Array:
         parameters, slack = expectation
-        return parameters.log_peak + self._below_peak(self._seen(parameters, row), slack)[0]
+        seen = condition(parameters[:3], values, self.max_gaps)
+        return parameters.log_peak + self._below_peak(seen, slack)[0]
 
-    def _expected(self, expectation: Any, x: Array, shares: Array) -> WeightedMoments:
+    def _marginal_t(self, predictor: Predictor, values: Array) -> tuple[Array, Array, Seen]:
+        """The log peaks and the (G, C) powers of the predictive for the cells that rows have."""
+        root, center, power, log_peak = predictor
+        seen = condition((root, center, jnp.zeros_like(center)), values, self.max_gaps)
+        halves = np.arange(self.max_gaps + 1, dtype=values.dtype) / 2
+        gains = halves * math.log(math.pi) - log_rising(power - halves, halves)
+        log_peak += gains[seen.num_gaps.astype(int)].sum(0) + seen.log_volume
+        return log_peak, power - seen.num_gaps / 2, seen
+
+    def _predictive(self, predictor: Any, values: Array) -> Array:
+        log_peak, powers, seen = self._marginal_t(predictor, values)
+        return log_peak - (powers * jnp.log1p(seen.distance)).sum(0)
+
+    def scores(self, method: str, clusters: Any, x: Array, used: Array | None = None) -> Array:
+        each: Any = {
+            "log_likelihood": lambda parameters, values: self._fit((parameters, 0), values),
+            "expected_log_likelihood": self._fit,
+            "log_predictive": self._predictive,
+        }[method]
+        chunks = self._chunks(x)
+        table = for_used(lambda own: lax.map(partial(each, own), chunks.values), clusters, used)
+        return table.reshape(len(table), -1)[:, chunks.places]
+
+    def _finished(self, key: Array, seen: Seen) -> Array:
+        """(C, E) encoded rows, from gaps at their means and their noise."""
+        return (seen.values + seen.folded).reshape(self.mean.size, -1).T
+
+    def complete(self, key: Array, parameters: Parameters, x: Array, labels: Array) -> Array:
+        def drawn(chunk: tuple[Array, Array, Array]) -> Array:
+            key, values, rows = chunk
+            root, center, shift = (jnp.moveaxis(a[labels[rows]], 0, -1) for a in parameters[:3])
+
+            def add(noise: Array, step: Array, direction: Array) -> Array:
+                (u,) = variates.uniforms(jax.random.fold_in(key, step + 1), values[:, :1].shape)
+                return noise + direction * variates.normal(u)
+
+            seen = condition(
+                (root, center, shift), values, self.max_gaps, add, jnp.zeros_like(values)
+            )
+            return self._finished(jax.random.fold_in(key, 0), seen)
+
+        values, rows, places = self._chunks(x)
+        return lax.map(drawn, (jax.random.split(key, len(rows)), values, rows)).reshape(
+            -1, x.shape[1]
+        )[places]
+
+    def _expected(self, expectation: Any, chunks: Chunks, shares: Array) -> WeightedMoments:
         """One slot's mean statistics, with the latent cells at their best for `expectation`.
 
         The offset holds their entropy, so that `log_marginal` is a lower bound whatever they are.
         """
         parameters, slack = expectation
-        seen = jax.vmap(self._seen, (None, 0))(parameters, x)
-        fall, weight = jax.vmap(self._below_peak, (0, None))(seen, slack)
-        offsets = fall + (weight * (seen.distance.sum(1) + slack) + seen.num_gaps.sum(1)) / 2
-        masses = shares * weight
-        mean = jnp.tensordot(masses, seen.values, 1, precision="highest")
-        mean /= jnp.maximum(masses.sum(), 1e-30)
-        delta = (seen.values - mean) * jnp.sqrt(masses)[:, None, None]
-        spread = seen.spread * jnp.sqrt(shares)[:, None, None, None]
-        scatter = jnp.einsum("cgi,cgj->gij", delta, delta, precision="highest")
-        scatter += jnp.einsum("cgmi,cgmj->gij", spread, spread, precision="highest")
-        offset = jnp.where(shares > 0, shares * offsets, 0).sum()
-        return WeightedMoments(shares.sum(), mean, scatter, masses.sum(), offset)
+
+        def add(total: WeightedMoments, chunk: tuple[Array, Array]) -> tuple[Any, None]:
+            values, shares = chunk
+
+            def spread(scatter: Array, _: Array, direction: Array) -> Array:
+                return scatter + jnp.matmul(direction * shares, direction.mT, precision="highest")
+
+            seen = condition(
+                parameters[:3], values, self.max_gaps, spread, jnp.zeros_like(self.scale)
+            )
+            fall, weight = self._below_peak(seen, slack)
+            offsets = fall + (weight * (seen.distance.sum(0) + slack) + seen.num_gaps.sum(0)) / 2
+            masses = shares * weight
+            mean = jnp.matmul(seen.values, masses, precision="highest") / jnp.maximum(
+                masses.sum(), 1e-30
+            )
+            delta = seen.values - mean[..., None]
+            scatter = seen.folded + jnp.matmul(delta * masses, delta.mT, precision="highest")
+            offset = jnp.where(shares > 0, shares * offsets, 0).sum()
+            part = WeightedMoments(shares.sum(), mean, scatter, masses.sum(), offset)
+            return self.combine(total, part), None
+
+        return lax.scan(add, self._blank(), (chunks.values, shares))[0]
+
+    def _blank(self) -> WeightedMoments:
+        zero = jnp.zeros_like(self.kappa)
+        return WeightedMoments(
+            zero, jnp.zeros_like(self.mean), jnp.zeros_like(self.scale), zero, zero
+        )
 
     def weigh(self, x: Array, weights: Array) -> Any:
-        values = jax.vmap(self._values)(x)
-        present, values = ~jnp.isnan(values), jnp.nan_to_num(values)
+        chunks = self._chunks(x)
+        present, values = ~jnp.isnan(chunks.values), jnp.nan_to_num(chunks.values)
 
         def settle(shares: Array) -> WeightedMoments:
             """A few rounds of EM, from each column's mean and variance over the cells it has."""
-            each = shares[:, None, None] * present
-            count = each.sum(0) + 1e-20
-            center = (each * values).sum(0) / count
-            squares = (each * (values - center) ** 2).sum(0)
+            shares = shares.at[chunks.rows].get(mode="fill", fill_value=0)
+
+            def total(cells: Array) -> Array:
+                return jnp.einsum("bgdc,bc->gd", present * cells, shares, precision="highest")
+
+            count = total(jnp.ones_like(values)) + 1e-20
+            center = total(values) / count
+            squares = total((values - center[..., None]) ** 2)
             variance = (squares + jnp.diagonal(self.scale, 0, -2, -1)) / (count + self.nu)
             root, zero = diagonal_matrix(lax.rsqrt(jnp.minimum(variance, 1))), 0 * self.kappa
             first = Parameters(root, center, jnp.zeros_like(center), zero), zero
 
             def improve(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-                stats = self._expected(carry[0], x, shares)
+                stats = self._expected(carry[0], chunks, shares)
                 return self.expectation(stats), stats
 
-            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(self.statistics, x[0]))
-            return lax.fori_loop(0, _ROUNDS, improve, (first, blank))[1]
+            return lax.fori_loop(0, _ROUNDS, improve, (first, self._blank()))[1]
 
         return for_used(settle, weights.T, weights.any(0))
 
     def accumulate_after(self, stats: Any, x: Array, labels: Array, num_slots: int) -> Any:
+        chunks = self._chunks(x)
+        labels = labels.at[chunks.rows].get(mode="fill", fill_value=num_slots)
         shares = jax.nn.one_hot(labels, num_slots, dtype=x.dtype, axis=0)
 
         def added(slot: tuple[Any, Array]) -> WeightedMoments:
-            return self._expected(self.expectation(slot[0]), x, slot[1])
+            return self._expected(self.expectation(slot[0]), chunks, slot[1])
 
-        return for_used(added, (stats, shares), shares.any(1))
+        return for_used(added, (stats, shares), shares.any((1, 2)))

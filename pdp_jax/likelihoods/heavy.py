@@ -14,9 +14,10 @@ from jax import Array
 from jax.scipy.special import gammaln, logsumexp
 
 from pdp_jax import variates
+from pdp_jax.likelihoods.conditioning import Seen
 from pdp_jax.likelihoods.gaps import GappyWishart, WeightedMoments
 from pdp_jax.likelihoods.standardize import Standardized
-from pdp_jax.likelihoods.wishart import Parameters, Predictor, outer
+from pdp_jax.likelihoods.wishart import Predictor, outer
 from pdp_jax.special import log_rising, squared_distance
 
 _UNIT = 2.0**-20  # So that a weight adds nothing to the distances by which rows are paired.
@@ -85,7 +86,7 @@ class HeavyWishart(GappyWishart):
     def log_predictive(self, predictor: Any, row: Array) -> Array:
         (root, center, power, log_peak), (weight, log_prior) = predictor.unit, self._weight(row)
         stretch = self._stretch(predictor, weight)
-        distance = stretch * squared_distance(root, self._values(row), center)
+        distance = stretch * squared_distance(root, row[:-1].reshape(self.mean.shape), center)
         log_peak += log_prior + self.mean.size / 2 * jnp.log(stretch)
         return log_peak - power * jnp.log1p(distance).sum()
 
@@ -94,33 +95,33 @@ class HeavyWishart(GappyWishart):
         rest = self.kappa + (predictor.count > 1) * jnp.maximum(predictor.mass - weight, 0)
         unit = self.kappa + jnp.maximum(predictor.count - 1, 0)
         ratio = rest / (rest + weight) * (unit + 1) / unit
-        share = weight / ratio * squared_distance(root, self._values(row), center)
+        share = weight / ratio * squared_distance(root, row[:-1].reshape(self.mean.shape), center)
         log_peak += log_prior + self.mean.size / 2 * jnp.log(weight * ratio)
         most = 1 - jnp.finfo(share.dtype).eps
         return log_peak + power * jnp.log1p(-jnp.minimum(share, most)).sum()
 
-    def log_observed(self, predictor: Any, row: Array) -> Array:
-        log_peak, powers, seen = self._marginal_t(predictor.unit, row)
-        weights = jnp.exp(_LOG_WEIGHTS)
-        stretch, size = self._stretch(predictor, weights), self.mean.size - seen.num_gaps.sum()
+    def _predictive(self, predictor: Any, values: Array) -> Array:
+        log_peak, powers, seen = self._marginal_t(predictor.unit, values)
+        weights, size = jnp.exp(_LOG_WEIGHTS), self.mean.size - seen.num_gaps.sum(0)
+        stretch = self._stretch(predictor, weights)[:, None]
         falls = (powers[:, None] * jnp.log1p(seen.distance[:, None] * stretch)).sum(0)
-        log_priors = jax.nn.log_softmax(self.df / 2 * (_LOG_WEIGHTS - weights))
-        return log_peak + logsumexp(log_priors + size / 2 * jnp.log(stretch) - falls)
+        log_priors = jax.nn.log_softmax(self.df / 2 * (_LOG_WEIGHTS - weights))[:, None]
+        return log_peak + logsumexp(log_priors + size / 2 * jnp.log(stretch) - falls, 0)
 
     def _profile(self, distance: Array, size: Array) -> tuple[Array, Array]:
-        half = self.df / 2
-        peak = log_rising(half, size / 2) - size / 2 * jnp.log(half)
+        half, halves = self.df / 2, np.arange(self.mean.size + 1, dtype=distance.dtype) / 2
+        peak = (log_rising(half, halves) - halves * jnp.log(half))[size.astype(int)]
         fall = (half + size / 2) * jnp.log1p(distance / self.df)
         return peak - fall, (self.df + size) / (self.df + distance)
 
-    def complete(self, key: Array, parameters: Parameters, row: Array) -> Array:
-        u_weight, u_gaps = variates.uniforms(
-            key, (variates.GAMMA_UNIFORMS,), (len(self.mean), self.max_gaps)
+    def _finished(self, key: Array, seen: Seen) -> Array:
+        distance, size = seen.distance.sum(0), self.mean.size - seen.num_gaps.sum(0)
+        (u,) = variates.uniforms(key, (variates.GAMMA_UNIFORMS, len(distance)))
+        weight = jnp.maximum(
+            2 * variates.gamma(u, (self.df + size) / 2) / (self.df + distance), 1e-30
         )
-        seen = self._seen(parameters, row)
-        draw = variates.gamma(u_weight, (self.df + self.mean.size - seen.num_gaps.sum()) / 2)
-        weight = jnp.maximum(2 * draw / (self.df + seen.distance.sum()), 1e-30)
-        return jnp.append(self._drawn(u_gaps, seen, weight), weight * _UNIT)
+        rows = super()._finished(key, seen._replace(folded=seen.folded / jnp.sqrt(weight)))
+        return jnp.column_stack([rows, weight * _UNIT])
 
     def describe(self, stats: Any) -> dict[str, Array]:
         description = super().describe(stats)

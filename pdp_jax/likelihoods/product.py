@@ -90,8 +90,11 @@ class Product(Likelihood):
     def log_member_predictive(self, predictor: Any, row: Array) -> Array:
         return self._sum("log_member_predictive", predictor, self._cut(row))
 
-    def log_observed(self, predictor: Any, row: Array) -> Array:
-        return self._sum("log_observed", predictor, self._cut(row))
+    def scores(self, method: str, clusters: Any, x: Array, used: Array | None = None) -> Array:
+        methods = [method] * len(self.parts)
+        return jax.tree.reduce(
+            jnp.add, self._each("scores", methods, clusters, self._cut(x), used=used)
+        )
 
     def expectation(self, stats: Stats) -> Any:
         return self._each("expectation", stats)
@@ -99,11 +102,13 @@ class Product(Likelihood):
     def expected_log_likelihood(self, expectation: Any, row: Array) -> Array:
         return self._sum("expected_log_likelihood", expectation, self._cut(row))
 
-    def complete(self, key: Array, parameters: Any, row: Array) -> Array:
-        return jnp.concatenate(self._each("complete", self._keys(key), parameters, self._cut(row)))
+    def complete(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
+        own = self._keys(key), parameters, self._cut(x)
+        return jnp.hstack(self._each("complete", *own, labels=labels))
 
-    def impute(self, key: Array, parameters: Any, row: Array) -> Array:
-        return jnp.concatenate(self._each("impute", self._keys(key), parameters, self._cut(row)))
+    def impute(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
+        own = self._keys(key), parameters, self._cut(x)
+        return jnp.hstack(self._each("impute", *own, labels=labels))
 
     def allowing(self, x: np.ndarray) -> Self:
         return self.replace(parts=self._each("allowing", self._cut(x)))

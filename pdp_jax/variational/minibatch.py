@@ -18,7 +18,7 @@ from pdp_jax.dataset import Dataset
 from pdp_jax.likelihoods.base import Likelihood, Stats, expected_scores, summarize_soft
 from pdp_jax.padding import pad_rows
 from pdp_jax.priors.laws import Law, SequentialLaw
-from pdp_jax.pytrees import select
+from pdp_jax.pytrees import select, take
 from pdp_jax.variational import ascent, tally
 from pdp_jax.variational.ascent import Approximation, Optimum, Summary
 from pdp_jax.variational.readings import Reading
@@ -81,7 +81,7 @@ def _label(
     stats = jax.vmap(now.likelihood.combine)(total.stats, part.stats)
     total = Summary(stats, *jax.tree.map(jnp.add, total[1:], part[1:]))
     alone = now.likelihood.predictor(jax.tree.map(lambda a: jnp.zeros_like(a[0]), stats))
-    new = jax.vmap(now.likelihood.log_observed, (None, 0))(alone, x)
+    new = now.likelihood.scores("log_predictive", take(alone, None), x)[0]
     return total, weights, new > (scores + jnp.log(now.shares * bins.num_points)).max(1)
 
 
