@@ -65,7 +65,7 @@ class Seen(NamedTuple):
     folded: Any
 
 
-def _whitened(root: Array, vectors: Array) -> Array:
+def _whitened(root: Any, vectors: Array) -> Array:
     if root.ndim == 3 and root.shape[1] > 1:
         return jnp.matmul(root, vectors, precision="highest")
     root = root.reshape(*root.shape[:3], -1)
@@ -106,7 +106,7 @@ def condition(
         folded: Its first value.
     """
     root, (center, shift) = gaussian[0], (a.reshape(*a.shape[:2], -1) for a in gaussian[1:])
-    gaps = jnp.isnan(values) if most else np.zeros(values.shape, bool)
+    gaps: Any = jnp.isnan(values) if most else np.zeros(values.shape, bool)
     filled, num_gaps = jnp.where(gaps, center, values), _total(gaps.astype(values.dtype))[:, 0]
     white, log_volume = _whitened(root, filled - center) - shift, jnp.zeros_like(values[0, 0])
 
