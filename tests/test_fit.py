@@ -126,6 +126,7 @@ def test_a_million_rows_are_predicted_in_chunks(base):
     assert (labels.reshape(-1, 300) == base.labels).mean() > 0.99 and peak < 3 * rows.nbytes
 
 
+@pytest.mark.slow
 def test_slots_grow_and_a_cap_is_reported():
     rows, truth = pdp_jax.datasets.blobs(300, num_columns=2, num_clusters=40)
     rows = np.stack(divmod(truth, 7), 1) * 100 + np.random.default_rng(0).normal(size=rows.shape)
@@ -140,6 +141,7 @@ def test_disagreeing_chains_are_reported():
         fit(BASE, init=np.arange(300) % 20, num_warmup=0, num_samples=20)
 
 
+@pytest.mark.slow
 def test_new_data_and_seeds_compile_nothing(base, caplog):
     fit(BASE, 0.5, 1.0, **SHORT)
     held = []
