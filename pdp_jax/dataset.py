@@ -45,6 +45,8 @@ class Dataset:
             with inputs.numbered(sample):
                 rows = self._rows(cells[sample])
                 x, self.likelihood, self.columns = self.family.prepare(rows, self.names)
+            if np.isnan(rows).any():  # Rows outside the sample may have other gaps.
+                self.likelihood = self.likelihood.allowing(np.full((1, x.shape[1]), np.nan))
         self.encoded_width, self.dtype = x.shape[1], x.dtype
 
     @property

@@ -77,6 +77,17 @@ def test_bad_columns_are_named(X, likelihood, message):
         fit(X, likelihood=likelihood)
 
 
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_a_dependent_column_fills_a_gap_in_its_sources(noise):
+    total = 5 + BASE @ [2, -1] + noise * np.random.default_rng(0).normal(size=300)
+    rows = np.column_stack([BASE, total])
+    rows[:10, 0] = rows[5:20, 1] = rows[19:30, 2] = np.nan
+    x, _, columns = Gaussian().prepare(rows)
+    expected = BASE.copy()
+    expected[5:10] = expected[19, 1] = np.nan
+    np.testing.assert_allclose(columns.restore(np.asarray(x, float))[:, :2], expected, atol=0.01)
+
+
 def test_bad_families_are_named():
     for make, message in [
         (lambda: Mixed({"x": "text"}), "kind of column x"),

@@ -11,6 +11,7 @@ from pdp_jax.likelihoods.base import Columns
 _MAX_SPREADS = 1e12  # Squares of larger values would overflow float32.
 _DEPENDENT = 1e-6  # What a column has of its own, as a share of its spread, if only rounding,
 _NEARLY_DEPENDENT = 1e-2  # and if too little for a float32 Cholesky factor.
+_TRACE_SHARE, _CLEAR_SHARE = 3e-3, 0.1  # of a dependent column, that come from one source
 
 
 class Standardized(Columns):
@@ -38,7 +39,8 @@ class Standardized(Columns):
     def encode(self, rows: np.ndarray) -> np.ndarray:
         if is_traced(rows):
             return (rows - self.center) @ self.forward
-        if (gaps := np.isnan(rows)).any():
+        if np.isnan(rows).any():
+            gaps = np.isnan(rows := self._deduced(rows))
             x = self.encode(np.where(gaps, self.center, rows))
             return np.where(gaps.astype(float) @ (self.forward != 0) > 0, np.nan, x)
         x = (rows - self.center) @ self.forward
@@ -53,6 +55,23 @@ class Standardized(Columns):
                 "if it marks a missing value, make it NaN",
             )
         return x
+
+    def _deduced(self, rows: np.ndarray) -> np.ndarray:
+        """Where a dependent column gives away the one gap among its sources, it fills that gap."""
+        rows, plain = rows.copy(), (self.forward != 0).sum(0) == 1
+        for column in np.setdiff1d(np.arange(rows.shape[1]), self.kept[plain]):
+            weights = self.backward[:, column] * plain
+            shares = np.abs(weights) / (np.linalg.norm(weights) + 1e-300)
+            gaps = np.isnan(rows[:, self.kept]) & (shares > _TRACE_SHARE)
+            source = gaps.argmax(1)
+            told = (gaps.sum(1) == 1) & (shares[source] > _CLEAR_SHARE) & ~np.isnan(rows[:, column])
+            centred, source = np.nan_to_num(rows[told] - self.center), source[told]
+            rest, target = centred[:, column] - centred @ self.forward @ weights, self.kept[source]
+            rows[told, target] = (
+                self.center[target] + rest / weights[source] * self.backward[source, target]
+            )
+            rows[told, column] = np.nan
+        return rows
 
     @property
     def log_jacobian(self) -> float:
