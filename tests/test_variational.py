@@ -202,7 +202,7 @@ def test_minibatches_from_a_mapped_file(tmp_path):
     assert np.flatnonzero(result.labels == 3).tolist() == rare.tolist()
 
     for value, message in (
-        (np.nan, "nan at row 54321, column 1"),
+        (np.inf, "inf at row 54321, column 1"),
         (1e30, "at row 54321, column 1"),
     ):
         mapped[54_321, 1] = value
