@@ -14,6 +14,7 @@ import pdp_jax
 from pdp_jax import Categorical, Gaussian, Mixed, Poisson, StudentT, variational
 from pdp_jax.likelihoods.base import summarize
 from pdp_jax.likelihoods.discrete import CONCENTRATION_PRIOR, LOG_GRID
+from pdp_jax.likelihoods.wishart import Parameters
 from pdp_jax.pytrees import take
 
 nan = np.nan
@@ -200,3 +201,36 @@ def test_predictives_are_differences_of_marginals():
 
     difference, inside, outside = both_ways(jax.random.key(0))
     np.testing.assert_allclose([inside, outside], [difference] * 2, atol=2e-3)
+
+
+def test_latent_cells_follow_their_conditionals_in_every_chunk():
+    rng, df, copies = np.random.default_rng(0), 7, 4000
+    mean, sigma = np.array(NIW["mean"]), np.array(NIW["scale"]) / 4
+    _, likelihood, _ = StudentT(**NIW, df=df).prepare(GAPPY)
+    root = np.linalg.inv(np.linalg.cholesky(sigma))
+    log_peak = stats.multivariate_normal(mean, sigma).logpdf(mean)
+    parts = root[None], mean[None], np.zeros((1, 3)), log_peak
+    parameters = Parameters(*(jax.numpy.asarray(part, float)[None] for part in parts))
+    which = rng.permutation(np.repeat(np.arange(5), copies))
+    x = np.column_stack([GAPPY[which], np.full(len(which), nan)]).astype("f")
+
+    @jax.jit
+    def run(x, labels):
+        scores = likelihood.scores("log_likelihood", parameters, x)[0]
+        rows = likelihood.complete(jax.random.key(0), parameters, x, labels)
+        return scores, rows[:, :3], jax.vmap(likelihood.statistics)(rows).mass
+
+    scores, rows, weights = map(np.asarray, run(x, np.zeros_like(which)))
+    for i, row in enumerate(GAPPY):
+        has, own = ~np.isnan(row), which == i
+        block, delta = sigma[has][:, has], (row - mean)[has]
+        exact = stats.multivariate_t(mean[has], block, df).logpdf(row[has])
+        np.testing.assert_allclose(scores[own], exact, atol=1e-4)
+        rate = (df + delta @ np.linalg.solve(block, delta)) / 2
+        assert stats.kstest(rate * weights[own], stats.gamma((df + has.sum()) / 2).cdf)[1] > 1e-3
+        if not has.all():
+            slopes = np.linalg.solve(block, sigma[has][:, ~has]).T
+            spread = np.linalg.cholesky(sigma[~has][:, ~has] - slopes @ sigma[has][:, ~has])
+            residuals = rows[own][:, ~has] - mean[~has] - slopes @ delta
+            white = np.linalg.solve(spread, residuals.T) * np.sqrt(weights[own])
+            assert stats.kstest(white.ravel(), stats.norm.cdf)[1] > 1e-3
