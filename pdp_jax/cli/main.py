@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+CHECKPOINT = "checkpoint.npz"
 _INTERRUPTED = 130
 _LABELS = "true labels, used only to score the result"
 _HOMES = {"documents": "text_commands", "topics": "text_commands", "run": "running"}
@@ -198,7 +199,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"pdp-jax: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        kept = getattr(args, "out", None) and (args.out / "checkpoint.npz").exists()
+        kept = getattr(args, "out", None) and (args.out / CHECKPOINT).exists()
         print(
             "pdp-jax: interrupted" + "; the same command goes on from here" * bool(kept),
             file=sys.stderr,

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pdp_jax.checkpoints import ForeignCheckpoint
+from pdp_jax.cli.main import CHECKPOINT
 from pdp_jax.results import FitResult
 
 Result = TypeVar("Result")
@@ -26,7 +27,6 @@ FIT_FILES = (
     "fit.npz",
 )
 PREDICTION_FILES = ("predictions.csv",)
-CHECKPOINT = "checkpoint.npz"
 TOPIC_FILES = ("topics.csv", "document_topics.csv", "topics.txt")
 COMPARISON_FILES = ("comparison.csv", "comparison.png", "comparison.txt")
 
