@@ -88,6 +88,12 @@ def test_a_dependent_column_fills_a_gap_in_its_sources(noise):
     np.testing.assert_allclose(columns.restore(np.asarray(x, float))[:, :2], expected, atol=0.01)
 
 
+def test_long_codes_keep_their_own_names():
+    columns = Categorical().prepare(pd.DataFrame({"code": [1234567, 1234568, np.nan]})).columns
+    described = columns.decode({"chances": np.array([[0.25, 0.75]])})
+    assert described["code=1234567"] == 0.25 and described["code=1234568"] == 0.75
+
+
 def test_bad_families_are_named():
     for make, message in [
         (lambda: Mixed({"x": "text"}), "kind of column x"),

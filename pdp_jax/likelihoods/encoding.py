@@ -11,7 +11,7 @@ from pdp_jax.likelihoods import discrete
 from pdp_jax.likelihoods.base import Columns, Prepared
 from pdp_jax.likelihoods.product import Product
 
-MAX_COUNT = 100_000  # Beyond it, float32 gets a log probability wrong by a tenth or more.
+MAX_COUNT = 100_000  # The terms of a log probability grow with the count, and cancel in float32.
 _PSEUDOCOUNT = 0.5
 
 
@@ -38,7 +38,7 @@ class Indicators(Columns):
         for name, levels, chances in zip(
             self.names, self.levels, self._cut(description["chances"]), strict=True
         ):
-            shown = [f"{level:g}" if isinstance(level, float) else level for level in levels]
+            shown = [f"{level:.15g}" if isinstance(level, float) else level for level in levels]
             shares |= {f"{name}={level}": p for level, p in zip(shown, chances.T, strict=True)}
             values = np.array([np.nan if isinstance(v, str) else v for v in levels], float)
             mean = chances @ values
