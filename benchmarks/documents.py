@@ -9,6 +9,7 @@ import pandas as pd
 from harness import fresh, peak_bytes, show, timed
 from scipy import sparse
 from sklearn.metrics import adjusted_mutual_info_score
+lazy import tomotopy
 
 import pdp_jax
 from pdp_jax.spread import num_cores
@@ -55,8 +56,6 @@ def _our_topics(seed):
 
 
 def _tomotopy(seed):
-    import tomotopy
-
     (counts, truth, _), ours = newsgroups(), pdp_jax.PoweredLDA()
     began = time.perf_counter()
     model = tomotopy.LDAModel(k=NUM_TOPICS, alpha=ours.alpha, eta=ours.beta, seed=seed)

@@ -1,5 +1,8 @@
 """The sampler beside pylace, on the problems of configs/benchmark.toml."""
 
+import json
+import subprocess
+import tempfile
 import time
 import tomllib
 import warnings
@@ -8,24 +11,25 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
-from harness import chain, cold_and_warm, fresh, peak_bytes, show, timed
+from harness import RSS_UNIT, chain, cold_and_warm, fresh, peak_bytes, show
 from sklearn.metrics import adjusted_rand_score
 
 import pdp_jax
 from pdp_jax import diagnostics
 
 CONFIG = tomllib.loads((Path(__file__).parent.parent / "configs" / "benchmark.toml").read_text())
+NO_PEER = "pylace was not run, so there is no ratio. Give --pylace a Python that has it."
 
 
-def engine_for(rows, seed):
-    import lace
-
-    frame = pd.DataFrame(rows, index=pd.Index(map(str, range(len(rows))), name="id"))
-    return lace.Engine.from_df(frame.add_prefix("x"), n_states=1, flat_columns=True, rng_seed=seed)
-
-
-def advance(engine, count, transitions="flat"):
-    return timed(lambda: engine.update(count, transitions=transitions, quiet=True))[0]
+def pylace(python, function, rows, truth, settings):
+    """The answer of a function of pylace_peer.py, run by the interpreter `python`."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        np.savez(folder / "data.npz", rows=rows, truth=truth)
+        (folder / "settings.json").write_text(json.dumps(settings))
+        script = Path(__file__).with_name("pylace_peer.py")
+        subprocess.run([python, script, function, folder], check=True)
+        return json.loads((folder / "answer.json").read_text())
 
 
 def data(problem):
@@ -47,13 +51,6 @@ def our_scan(rows, truth, sweeps):
     return iteration(rows, truth, sweeps, 1.0, **textbook)[0] / len(rows)
 
 
-def pylace_scan(engine, num_rows, sweeps):
-    import lace
-
-    one_point = [lace.StateTransition.row_assignment(lace.RowKernel.gibbs())]
-    return advance(engine, sweeps, one_point) / sweeps / num_rows
-
-
 def ours(problem):
     warnings.simplefilter("ignore", pdp_jax.ConvergenceWarning)
     rows, truth = data(problem)
@@ -69,43 +66,28 @@ def ours(problem):
     return _row(ari, runs[0][0], warm, step, scan, cores, peak)
 
 
-def pylace(problem):
-    """The clock stops while the true labels say whether it may finish, which favours it."""
-    rows, truth = data(problem)
-    runs = []
-    for seed in (0, *range(problem["seeds"])):
-        began = time.perf_counter()
-        engine = engine_for(rows, seed)
-        seconds, iterations, ari = time.perf_counter() - began, 0, 0.0
-        while ari < CONFIG["target_ari"] and iterations < problem["peer_limit"]:
-            seconds += advance(engine, problem["peer_block"])
-            iterations += problem["peer_block"]
-            ari = adjusted_rand_score(truth, engine.row_assignments(0)[0])
-        busy, took = time.process_time(), advance(engine, problem["peer_block"])
-        runs.append(
-            (seconds, ari, took / problem["peer_block"], (time.process_time() - busy) / took)
-        )
-    warm, ari, step, cores = np.median(runs[1:], 0)
-    scan = pylace_scan(engine, len(rows), problem["sweeps"])
-    return _row(ari, runs[0][0], warm, step, scan, cores, peak_bytes())
-
-
-def _row(ari, cold, warm, step, point, cores, peak):
+def _row(ari, cold, warm, step, scan, cores, peak):
     times = {
         "cold_s": cold,
         "warm_s": warm,
         "iteration_ms": 1e3 * step,
-        "scan_us_a_row": 1e6 * point,
+        "scan_us_a_row": 1e6 * scan,
     }
     return {"ari": ari, **times, "cores": cores, "peak_gb": peak / 1e9}
 
 
-def fits():
+def fits(python):
+    shared = {"target_ari": CONFIG["target_ari"], "rss_unit": RSS_UNIT}
     for name, problem in CONFIG["problems"].items():
-        own, peer = fresh(ours, problem), fresh(pylace, problem)
+        print(f"{name}, {problem['num_rows']:,} rows")
+        own = fresh(ours, problem)
+        if python is None:
+            show({"pdp_jax": own})
+            print(NO_PEER)
+            continue
+        peer = _row(**pylace(python, "fits", *data(problem), problem | shared))
         ratios = {key: peer[key] / own[key] for key in ("warm_s", "iteration_ms", "scan_us_a_row")}
         ratios["cold_s"] = peer["warm_s"] / own["cold_s"]
-        print(f"{name}, {problem['num_rows']:,} rows")
         show({"pdp_jax": own, "pylace": peer, "pylace / pdp_jax": ratios})
 
 
@@ -134,27 +116,16 @@ def our_mixing(seed):
     return _rates(traces, result.seconds, our_scan(rows, truth, 50), ari)
 
 
-def pylace_mixing(seed):
-    """Reading its labels is slow, so its time is that of as many iterations, run unread."""
-    (rows, truth), length = overlapping(seed), CONFIG["mixing"]["num_samples"]
-    counts, scores, seconds, aris = [], [], 0, []
-    for chain_seed in range(4):
-        engine = engine_for(rows, chain_seed)
-        seconds += advance(engine, length // 4) + advance(engine, length)
-        counts.append([])
-        for _ in range(length):
-            advance(engine, 1)
-            counts[-1].append(max(engine.row_assignments(0)[0]) + 1)
-        scores.append(engine.diagnostics()["score_0"].to_numpy()[-length:])
-        aris.append(adjusted_rand_score(truth, engine.row_assignments(0)[0]))
-    return _rates((counts, scores), seconds, pylace_scan(engine, len(rows), 50), np.mean(aris))
-
-
-def mixing():
-    own, peer = (
-        pd.DataFrame([fresh(run, seed) for seed in range(CONFIG["mixing"]["seeds"])]).median()
-        for run in (our_mixing, pylace_mixing)
-    )
+def mixing(python):
+    settings = CONFIG["mixing"]
+    seeds = range(settings["seeds"])
+    own = pd.DataFrame([fresh(our_mixing, seed) for seed in seeds]).median()
+    if python is None:
+        show({"pdp_jax": own})
+        print(NO_PEER)
+        return
+    answers = [pylace(python, "mixing", *overlapping(seed), settings) for seed in seeds]
+    peer = pd.DataFrame([_rates(**answer) for answer in answers]).median()
     show({"pdp_jax": own, "pylace": peer, "pdp_jax / pylace": (own / peer).drop("ari")})
 
 

@@ -14,6 +14,8 @@ from pdp_jax import Gaussian, gibbs
 from pdp_jax.model import make_laws
 from pdp_jax.pytrees import take
 
+RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
 
 def fresh(function, *args):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -33,8 +35,7 @@ def cold_and_warm(function, repeats=3):
 
 
 def peak_bytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT
 
 
 def show(rows):

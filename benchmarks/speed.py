@@ -1,6 +1,8 @@
-"""The timings of docs/performance.md, beside its peer: python benchmarks/speed.py [SECTION ...]"""
+"""The timings of docs/performance.md, beside their peers."""
 
-import sys
+import argparse
+import shutil
+import subprocess
 from functools import partial
 
 import accelerator
@@ -29,11 +31,28 @@ ON_REQUEST = {
     "topics": documents.topics,
     "documents": documents.clusters,
 }
+BESIDE_PYLACE = ("gibbs", "mixing")
+
+
+def has_pylace(python):
+    """The argument of --pylace, once it is known to work."""
+    check = [python, "-c", "import lace, sklearn"]
+    if not shutil.which(python) or subprocess.run(check, capture_output=True).returncode:
+        raise argparse.ArgumentTypeError(f"{python} is not a Python with pylace and scikit-learn")
+    return python
+
 
 if __name__ == "__main__":
     every = SECTIONS | ON_REQUEST
-    if unknown := set(sys.argv[1:]) - every.keys():
-        sys.exit(f"no section {', '.join(sorted(unknown))}; choose from {', '.join(every)}")
-    for name in sys.argv[1:] or SECTIONS:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", choices=every)
+    parser.add_argument(
+        "--pylace", type=has_pylace, metavar="PYTHON", help="an interpreter that has this peer"
+    )
+    args = parser.parse_args()
+    for name in args.sections or SECTIONS:
         print(f"\n== {name}", flush=True)
-        every[name]()
+        if name in BESIDE_PYLACE:
+            every[name](args.pylace)
+        else:
+            every[name]()
