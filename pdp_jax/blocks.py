@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdp_jax.pytrees import Tree, select
+from pdp_jax.pytrees import select
 
 
 class Block(NamedTuple):
@@ -29,7 +29,9 @@ class Block(NamedTuple):
         return select(jnp.arange(self.size) < self.repeated, jnp.full_like(part, fill), part)
 
 
-def fold(update: Callable[[Tree, Block], Tree], value: Tree, num_rows: int, max_size: int) -> Tree:
+def fold[Tree](
+    update: Callable[[Tree, Block], Tree], value: Tree, num_rows: int, max_size: int
+) -> Tree:
     """Apply `update` for each block in turn."""
     if num_rows <= max_size:
         return update(value, Block(0, num_rows, None))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from pdp_jax.pytrees import Tree, select, take
+from pdp_jax.pytrees import select, take
 
 
 @custom_vmap
@@ -25,14 +25,14 @@ def _any_of_batch(size: int, batched: list[bool], flag: Array) -> tuple[Array, b
     return anywhere(flag.any()), False
 
 
-def when(flag: Array | None, update: Callable[[Tree], Tree], value: Tree) -> Tree:
+def when[Tree](flag: Array | None, update: Callable[[Tree], Tree], value: Tree) -> Tree:
     """`update(value)` if `flag` holds, else `value`. With None, `update` is not even compiled."""
     if flag is None:
         return value
     return lax.cond(anywhere(flag), lambda: select(flag, update(value), value), lambda: value)
 
 
-def for_used(function: Callable[[Any], Tree], slots: Any, used: Array | None) -> Tree:
+def for_used[Tree](function: Callable[[Any], Tree], slots: Any, used: Array | None) -> Tree:
     """Map over the leading axis of `slots`, one at a time. Those not `used` give zeros."""
     if used is None:
         return lax.map(function, slots)

@@ -41,7 +41,7 @@ class Phase(NamedTuple):
     done: int
     kept: list[Any]
 
-    def joined(self) -> "Phase":
+    def joined(self) -> Phase:
         """With what was kept as one tree, whose leading axis is the iterations."""
         whole = self.kept and [jax.tree.map(lambda *parts: np.concatenate(parts), *self.kept)]
         return self._replace(kept=whole)

@@ -20,7 +20,7 @@ def real(name: str, value: Any, rule: str = "finite") -> np.ndarray:
     """`value` as a float64 array whose entries all satisfy `rule`."""
     try:
         array = np.asarray(value, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{name} must be numeric; got {value!r}") from None
     if not np.all(np.isfinite(array) & _RULES[rule](array)):
         raise ValueError(f"{name} must be {rule}; got {value}")

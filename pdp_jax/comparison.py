@@ -1,19 +1,18 @@
 """How far two fits of the same rows agree."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from pdp_jax import diagnostics
 from pdp_jax.metrics import adjusted_rand_index
 from pdp_jax.notices import warn
 from pdp_jax.results import FitResult
 from pdp_jax.summary import coclustering, variation_of_information
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
+lazy from pdp_jax.plots import comparison_figure
 
 _MAX_ROWS = 1000
 
@@ -82,10 +81,8 @@ class Comparison:
             if len(first) > 1:
                 self.log_density_error = float((first - second).std(ddof=1) / np.sqrt(len(first)))
 
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """One row for each fit. An ELBO is not a log joint, so neither is here."""
-        import pandas as pd  # Slow to import, and only tables need it.
-
         columns = {
             "fit": self.names,
             "num_clusters": [fit.num_clusters for fit in self.fits],
@@ -96,10 +93,8 @@ class Comparison:
         }
         return pd.DataFrame(columns)
 
-    def figure(self) -> "Figure":
+    def figure(self) -> Figure:
         """The overlap of the partitions, the numbers of clusters, and the co-clustering chances."""
-        from pdp_jax.plots import comparison_figure  # Matplotlib is slow to import.
-
         return comparison_figure(self)
 
     def __repr__(self) -> str:

@@ -67,7 +67,7 @@ class Tokens(NamedTuple):
     repeats: Any
 
     @classmethod
-    def of(cls, counts: sparse.csr_array) -> "Tokens":
+    def of(cls, counts: sparse.csr_array) -> Tokens:
         documents = np.repeat(np.arange(counts.shape[0]), lengths(counts))
         arrays = documents, np.repeat(counts.indices, counts.data), offsets(counts.data)
         return cls(*(array.astype(np.int32) for array in arrays))

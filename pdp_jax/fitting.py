@@ -1,10 +1,10 @@
 """`fit` and `sweep`: from a table to a posterior over its partitions."""
 
-import importlib
 import inspect
 import os
 import time
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ from pdp_jax.likelihoods.mixed import Mixed
 from pdp_jax.problem import Options
 from pdp_jax.results import FitResult
 from pdp_jax.sweeps import SweepResult
-
-# Each method's module loads on first use, so that a Gibbs fit does not wait for Optax.
-_ENGINES = {"gibbs": "sampling", "variational": "approximating"}
+lazy from pdp_jax import approximating, sampling
+lazy from pdp_jax.documents import approximating as document_approximating
+lazy from pdp_jax.documents import sampling as document_sampling
 
 
 def fit(
@@ -117,10 +117,12 @@ def sweep(
 def _fit_each(X: Any, powers: np.ndarray | None, options: Options) -> list[FitResult]:
     began = time.perf_counter()
     documents = isinstance(options.likelihood, Multinomial)
-    home = "pdp_jax.documents" if documents else "pdp_jax"
-    problem, fits = importlib.import_module(f"{home}.{_ENGINES[options.method]}").run(
-        X, powers, options
-    )
+    engine: ModuleType
+    if options.method == "gibbs":
+        engine = document_sampling if documents else sampling
+    else:
+        engine = document_approximating if documents else approximating
+    problem, fits = engine.run(X, powers, options)
     seconds = (time.perf_counter() - began) / len(fits)
     result_type = DocumentResult if documents else FitResult
     return [

@@ -60,7 +60,7 @@ def as_rows(X: Any, names: Sequence[str] | None = None, gaps: bool = False) -> n
         cells.astype(np.float64, copy=False) if cells.dtype.kind in "biuf" else _parse(cells, names)
     )
     if (bad := np.isinf(rows) if gaps else ~np.isfinite(rows)).any():
-        row, column = np.argwhere(bad)[0]
+        row, column = np.argwhere(bad)[0].tolist()
         advice = "; this likelihood takes only finite values"
         advice = "; if it marks a missing value, make it NaN" if gaps else advice
         raise CellError(rows[row, column], row, names[column], advice)

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+lazy from sklearn import metrics
 
 from pdp_jax.inputs import as_labels
 from pdp_jax.summary import variation_of_information
@@ -11,8 +12,6 @@ from pdp_jax.summary import variation_of_information
 
 def adjusted_rand_index(a: np.ndarray, b: np.ndarray) -> float:
     """The agreement of two integer partitions: 1 if they are the same, and 0 by chance."""
-    from sklearn import metrics  # Slow to import, and only comparisons need it.
-
     return float(metrics.adjusted_rand_score(a, b))
 
 
@@ -23,8 +22,6 @@ def agreement(labels: Any, found: np.ndarray) -> dict[str, float]:
         Adjusted mutual information "ami", adjusted Rand index "ari", variation of information
         over log N "nvi", the Fowlkes-Mallows index, and |K - true K| / true K as "k_error".
     """
-    from sklearn import metrics  # Slow to import, and only labelled data needs it.
-
     truth = as_labels("labels", labels, len(found))
     true_count = int(truth.max()) + 1
     return {

@@ -1,6 +1,6 @@
 """Warnings and progress bars."""
 
-import sys
+import os
 import warnings
 
 from tqdm.auto import tqdm
@@ -8,10 +8,7 @@ from tqdm.auto import tqdm
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the line that called into this package."""
-    level = 1
-    while sys._getframe(level).f_globals.get("__name__", "").startswith("pdp_jax."):
-        level += 1
-    warnings.warn(message, category, stacklevel=level + 1)
+    warnings.warn(message, category, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
 
 
 def progress_bar(wanted: bool | None, total: int | None, description: str) -> tqdm:

@@ -32,11 +32,11 @@ class Draws(NamedTuple):
     law: Law
     likelihood: Any
 
-    def pooled(self) -> "Draws":
+    def pooled(self) -> Draws:
         """The draws of all chains, from draws with leading axes (chains, samples)."""
         return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), self)
 
-    def spaced(self, most: int) -> "Draws":
+    def spaced(self, most: int) -> Draws:
         """At most `most` draws, evenly spread over the chains and their length."""
         count = len(self.labels)
         return take(self, np.linspace(0, count - 1, min(most, count)).astype(int))
@@ -141,7 +141,7 @@ class Predictive:
         self._owned = jax.device_put(owned.astype(self._dtype))
 
     @classmethod
-    def of_draws(cls, x: Array, draws: Draws, labels: np.ndarray) -> "Predictive":
+    def of_draws(cls, x: Array, draws: Draws, labels: np.ndarray) -> Predictive:
         """From draws of the whole posterior, and their summary `labels`."""
         # The fewer the rows, the more the draws differ, and the cheaper they are to average.
         draws = draws.spaced(int(np.clip(2**15 // len(x), 16, 2048)))
@@ -157,7 +157,7 @@ class Predictive:
         sizes: np.ndarray,
         owner: np.ndarray,
         width: int,
-    ) -> "Predictive":
+    ) -> Predictive:
         """From one set of occupied slots."""
         extra = slots_for(np.arange(len(sizes))) - len(sizes)
         stats, sizes, owner = jax.tree.map(

@@ -51,7 +51,7 @@ class Options:
     checkpoint: Any
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> "Options":
+    def of(cls, arguments: Mapping[str, Any]) -> Options:
         """Pick the options out of a call's arguments."""
         return cls(**{field.name: arguments[field.name] for field in fields(cls)})
 

@@ -1,19 +1,14 @@
 """Frozen dataclasses that pass through `jit` and `vmap`, and leafwise operations on them."""
 
 import dataclasses
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-Tree = TypeVar("Tree")
 
-STATIC = {"static": True}
-"""Field metadata: the value is part of the compiled program, not an array."""
-
-
-@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field, jax.tree.static))
 class Pytree:
     """Base class that makes each subclass a frozen dataclass and a JAX pytree."""
 
@@ -25,12 +20,12 @@ class Pytree:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
-def take(tree: Tree, index: Any) -> Tree:
+def take[Tree](tree: Tree, index: Any) -> Tree:
     """Index the leading axes of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def select(mask: Array, chosen: Tree, other: Tree) -> Tree:
+def select[Tree](mask: Array, chosen: Tree, other: Tree) -> Tree:
     """Leafwise `where`, with `mask` lined up with the leading axes of `other`."""
 
     def where(a: Array, b: Array) -> Array:

@@ -3,9 +3,11 @@
 import time
 from functools import cached_property
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
+lazy import arviz
+lazy from matplotlib.figure import Figure
 
 from pdp_jax import checks, diagnostics
 from pdp_jax.chains import Chains
@@ -13,9 +15,7 @@ from pdp_jax.likelihoods.base import Likelihood, Stats
 from pdp_jax.predictions import Predictions
 from pdp_jax.predictive import Draws, Predictive
 from pdp_jax.sampling import Samples
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from pdp_jax import plots
 
 
 class Inference(Protocol):
@@ -154,22 +154,16 @@ class FitResult(Predictions):
         seconds = self.seconds + time.perf_counter() - began
         return type(self)(self._data, self.order, self._model, found, seconds)
 
-    def plot(self, kind: str = "clusters") -> "Figure":
+    def plot(self, kind: str = "clusters") -> Figure:
         """A picture: "clusters", "coclustering", "traces", or the "posterior" of K and r."""
-        from pdp_jax import plots  # Matplotlib is slow to import.
-
         checks.choice("kind", kind, plots.KINDS)
         return plots.KINDS[kind](self)
 
     def to_arviz(self) -> Any:
-        """`posterior`, as ArviZ's `InferenceData`, or from ArviZ 1 on its `DataTree`."""
-        import arviz
-
+        """`posterior`, as a `DataTree` for ArviZ."""
         posterior = dict(self.posterior)
         stats = {"lp": posterior.pop("log_joint"), "log_marginal": posterior.pop("log_likelihood")}
-        groups: Any = {"posterior": posterior, "sample_stats": stats}
-        build: Any = arviz.from_dict
-        return build(**groups) if arviz.__version__.startswith("0.") else build(groups)
+        return arviz.from_dict({"posterior": posterior, "sample_stats": stats})
 
     def summary(self) -> str:
         """A few lines on the clusters, and a table of what was learned."""

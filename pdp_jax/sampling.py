@@ -47,7 +47,7 @@ class Samples:
         self, data: Dataset, end: End, order: np.ndarray, thin: int, num_warmup: int
     ) -> None:
         labels, law, _, info = end.record
-        if not np.isfinite(info.log_joint).all():
+        if not np.isfinite(np.asarray(info.log_joint)).all():
             raise FloatingPointError(
                 "the log joint is not finite; "
                 "check the likelihood's hyperparameters against the data"
@@ -88,7 +88,7 @@ class Samples:
 
     def resumed(
         self, chains_type: type[Chains], order: np.ndarray, num_samples: int, progress: bool | None
-    ) -> "Samples":
+    ) -> Samples:
         """The same chains, with so many more samples."""
         seeds, states, moves, record = self._end
         done = self.num_clusters_trace.shape[1]

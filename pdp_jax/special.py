@@ -63,8 +63,8 @@ def whitener(matrix: Array, *, indefinite: bool = False) -> Array:
     scatter of a cluster that holds one extreme outlier, is treated as its diagonal. With
     `indefinite`, a direction of negative curvature is given the curvature on the diagonal.
 
-    This is Gaussian elimination in plain array operations, about as fast as LAPACK at these sizes.
-    jaxlib's batched LAPACK calls can deadlock when as many run at once as there are cores.
+    This is Gaussian elimination in plain array operations. Its pivots serve `indefinite`, and
+    LAPACK's cost for each small matrix would double the time of a fit of a few columns.
     """
     size = matrix.shape[-1]
     index = jnp.arange(size)

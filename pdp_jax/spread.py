@@ -28,7 +28,7 @@ def in_batches(function: Callable[[Any], Any], runs: Any, batch_size: int) -> An
 
 def num_cores() -> int:
     """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 @cache
@@ -57,7 +57,7 @@ class Spread:
 
     def __init__(self, count: int, x: Any) -> None:
         (device,) = jax.tree.leaves(x)[0].devices()
-        pinned = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
+        pinned = jax.config.jax_default_device is not None
         devices = [device] if pinned else jax.devices(device.platform)
         if jax.process_count() == 1:
             devices = devices[:count]

@@ -8,6 +8,7 @@ fit them. So each chain tries both, and this module supplies the pieces.
 import numpy as np
 from scipy.cluster import hierarchy, vq
 from scipy.special import xlogy
+lazy from sklearn.impute import KNNImputer
 
 _MAX_SAMPLE = 4000
 _MAX_DONORS = 1000
@@ -43,8 +44,6 @@ def pieces(x: np.ndarray, max_clusters: int | None, rng: np.random.Generator) ->
 def _filled(x: np.ndarray, donors: np.ndarray) -> np.ndarray:
     """Each gap gets the nearest donor's value. A mean would make clusters of the rows with gaps."""
     if np.isnan(x).any() and np.isnan(x := x[:, ~np.isnan(x).all(0)]).any():
-        from sklearn.impute import KNNImputer  # Slow to import.
-
         return KNNImputer(n_neighbors=1, keep_empty_features=True).fit(x[donors]).transform(x)
     return x
 

@@ -145,7 +145,7 @@ def summarize_draws(
     labels = min(map(search.improve, starts), key=search.loss)[group]
     labels = largest_first(labels if rows is None else agree_on_copies(labels, rows))
     backing = sum(owners(labels, draw)[draw] == labels for draw in draws)
-    return Summary(labels, np.divide(backing, len(draws)))
+    return Summary(labels, np.asarray(backing) / len(draws))
 
 
 def coclustering(draws: np.ndarray) -> np.ndarray:

@@ -4,13 +4,15 @@ import os
 from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from scipy.special import logsumexp
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from pdp_jax import partitions, storage
 from pdp_jax.metrics import agreement
@@ -18,10 +20,7 @@ from pdp_jax.model import MAX_NORMALIZED_ROWS
 from pdp_jax.predictive import Draws, slots_for
 from pdp_jax.priors.laws import ExchangeableLaw
 from pdp_jax.results import FitResult
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
+lazy from pdp_jax.plots import sweep_figure
 
 
 @partial(jax.jit, static_argnums=3)
@@ -115,10 +114,8 @@ class SweepResult(Sequence[FitResult]):
         """The fit at `best_index`."""
         return self._fits[self.best_index]
 
-    def table(self, labels: Any = None) -> "pd.DataFrame":
+    def table(self, labels: Any = None) -> pd.DataFrame:
         """One row for each r; with true `labels`, here or in `sweep`, also the paper's metrics."""
-        import pandas as pd  # Slow to import, and only tables need it.
-
         labels = self._labels if labels is None else labels
         rows = [
             {
@@ -136,10 +133,8 @@ class SweepResult(Sequence[FitResult]):
         ]
         return pd.DataFrame(rows)
 
-    def plot(self, labels: Any = None) -> "Figure":
+    def plot(self, labels: Any = None) -> Figure:
         """The columns of `table` against r."""
-        from pdp_jax.plots import sweep_figure  # Matplotlib is slow to import.
-
         return sweep_figure(self.table(labels))
 
     def save(self, path: str | os.PathLike) -> None:

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import gc
-import importlib
 import os
 import sys
 import warnings
@@ -11,10 +10,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+lazy from pdp_jax.cli import commands, running, text_commands
+
 CHECKPOINT = "checkpoint.npz"
 _INTERRUPTED = 130
 _LABELS = "true labels, used only to score the result"
-_HOMES = {"documents": "text_commands", "topics": "text_commands", "run": "running"}
 
 
 def _names(text: str) -> list[str]:
@@ -112,12 +112,12 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pdp-jax", description="Cluster tables and texts with a Powered Dirichlet Process."
     )
-    commands = parser.add_subparsers(dest="command", required=True)
+    subparsers = parser.add_subparsers(dest="command", required=True)
     laws = ["sequential", "exchangeable"]
 
-    fit = commands.add_parser("fit", help="cluster a table")
-    compare = commands.add_parser("compare", help="fit a table by both methods, and compare them")
-    documents = commands.add_parser("documents", help="cluster texts")
+    fit = subparsers.add_parser("fit", help="cluster a table")
+    compare = subparsers.add_parser("compare", help="fit a table by both methods, and compare them")
+    documents = subparsers.add_parser("documents", help="cluster texts")
     for command in (fit, compare, documents):
         command.add_argument("--r", type=float, help="the power; default: learned")
         command.add_argument("--law", choices=[*laws, "pitman-yor"], default=laws[0])
@@ -132,13 +132,13 @@ def _parser() -> argparse.ArgumentParser:
         help="default: compound; multinomial suits texts of a few words",
     )
 
-    sweep = commands.add_parser("sweep", help="cluster a table at several values of r")
+    sweep = subparsers.add_parser("sweep", help="cluster a table at several values of r")
     sweep.add_argument(
         "--r", type=_numbers, required=True, metavar="R,R", help="such as 0.5,1 or --r=-0.5,0"
     )
     sweep.add_argument("--law", choices=laws, default=laws[0])
 
-    topics = commands.add_parser("topics", help="find the topics of texts")
+    topics = subparsers.add_parser("topics", help="find the topics of texts")
     add = topics.add_argument
     add("--num-topics", type=int, default=10, metavar="K", help="default: 10")
     add("--r", type=float, default=1.0, help="the power; default: 1, which is plain LDA")
@@ -154,19 +154,33 @@ def _parser() -> argparse.ArgumentParser:
     for command in (fit, sweep, compare, documents):
         _add_model(command, one_method=command is not compare)
 
-    predict = commands.add_parser("predict", help="label the rows of a table by a saved fit")
+    predict = subparsers.add_parser("predict", help="label the rows of a table by a saved fit")
     predict.add_argument("fit", type=Path, help="a saved fit, or the folder that holds its fit.npz")
     _add_table(predict)
 
-    add = commands.add_parser("run", help="regenerate a table or figure of the papers").add_argument
+    add = subparsers.add_parser(
+        "run", help="regenerate a table or figure of the papers"
+    ).add_argument
     add("config", type=Path, help="a TOML file, such as configs/table1.toml")
     _add_output(add, required=False)
     add("--data", type=Path, metavar="DIR", help="the folder with the papers' data")
     add("--quick", action="store_true", help="a short trial, with the config's [quick] settings")
 
-    example = commands.add_parser("example", help="print a synthetic table with columns x,y,label")
+    example = subparsers.add_parser(
+        "example", help="print a synthetic table with columns x,y,label"
+    )
     example.add_argument("name", choices=["density", "diamond", "grid"])
     return parser
+
+
+def _dispatch(args: argparse.Namespace) -> None:
+    match args.command:
+        case "documents" | "topics":
+            getattr(text_commands, args.command)(args)
+        case "run":
+            running.run(args)
+        case _:
+            getattr(commands, args.command)(args)
 
 
 def run() -> int:
@@ -193,8 +207,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
-            home = _HOMES.get(args.command, "commands")
-            getattr(importlib.import_module(f"pdp_jax.cli.{home}"), args.command)(args)
+            _dispatch(args)
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         print(f"pdp-jax: error: {error}", file=sys.stderr)
         return 2

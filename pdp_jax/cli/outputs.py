@@ -4,7 +4,7 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,6 @@ from matplotlib.figure import Figure
 from pdp_jax.checkpoints import ForeignCheckpoint
 from pdp_jax.cli.main import CHECKPOINT
 from pdp_jax.results import FitResult
-
-Result = TypeVar("Result")
 
 FIT_FILES = (
     "labels.csv",
@@ -103,7 +101,7 @@ def cluster_table(fit: FitResult, names: Sequence[str]) -> pd.DataFrame:
     )
 
 
-def checkpointed(args: Namespace, run: Callable[..., Result]) -> Result:
+def checkpointed[Result](args: Namespace, run: Callable[..., Result]) -> Result:
     """`run`, which keeps its progress in the output folder if it samples."""
     if args.method != "gibbs":
         return run()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from pyarrow import parquet
 
 from pdp_jax import inputs, memory
 
@@ -43,8 +44,6 @@ def _array(path: Path) -> pd.DataFrame:
 
 
 def _parquet(path: Path) -> pd.DataFrame:
-    from pyarrow import parquet  # Slow to import.
-
     stored = parquet.read_metadata(path)
     memory.require(32 * stored.num_rows * stored.num_columns, f"Reading {path}", _REMEDY)
     return pd.read_parquet(path)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from pdp_jax.counts import Tokens, lengths
 from pdp_jax.padding import round_up
-from pdp_jax.pytrees import Pytree, Tree
+from pdp_jax.pytrees import Pytree
 
 CHUNK = 48
 
@@ -33,7 +33,7 @@ class Corpus(Pytree):
     again: Array
 
     @classmethod
-    def of(cls, counts: sparse.csr_array, base: np.ndarray, features: Any = None) -> "Corpus":
+    def of(cls, counts: sparse.csr_array, base: np.ndarray, features: Any = None) -> Corpus:
         """Similar sizes are padded alike, so that they share a compiled program."""
         tokens, num_documents = Tokens.of(counts), counts.shape[0]
         again, size = np.flatnonzero(tokens.repeats), round_up(len(tokens.words) + CHUNK)
@@ -44,7 +44,11 @@ class Corpus(Pytree):
         return cls(
             jnp.asarray(base, float),
             jnp.asarray(np.zeros((num_documents, 0)) if features is None else features, float),
-            Tokens(*map(jnp.asarray, map(padded, tokens, [size] * 3, (num_documents, 0, 0)))),
+            Tokens(
+                *map(
+                    jnp.asarray, map(padded, tokens, [size] * 3, (num_documents, 0, 0), strict=True)
+                )
+            ),
             jnp.asarray(np.append(0, np.cumsum(lengths(counts))), jnp.int32),
             jnp.asarray(padded(again, round_up(len(again) + 1), size - 1)),
         )
@@ -76,7 +80,7 @@ class Bags(NamedTuple):
     starts: Array
 
     @classmethod
-    def of(cls, corpus: Corpus, drawn: Array) -> "Bags":
+    def of(cls, corpus: Corpus, drawn: Array) -> Bags:
         """From an (M,) mask, which never holds for padding."""
         size = len(drawn)
         before = jnp.cumsum(drawn, dtype=jnp.int32) - drawn
@@ -92,7 +96,7 @@ class Bags(NamedTuple):
         """The number of tokens in a bag."""
         return (self.starts[document + 1] - self.starts[document]).astype(self.ranks.dtype)
 
-    def fold(
+    def fold[Tree](
         self,
         update: Callable[[Tree, Array, Array, Array], Tree],
         value: Tree,

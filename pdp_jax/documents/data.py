@@ -7,6 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
+lazy from sklearn.feature_extraction.text import TfidfTransformer
+lazy from sklearn.utils.extmath import randomized_svd
 
 from pdp_jax import checks
 from pdp_jax.counts import as_counts, fingerprints, lengths, warn_of_empty
@@ -67,8 +69,6 @@ class Documents:
     @cached_property
     def weights(self) -> sparse.csr_array:
         """Tf-idf vectors of unit length."""
-        from sklearn.feature_extraction.text import TfidfTransformer  # Slow to import.
-
         return sparse.csr_array(TfidfTransformer(sublinear_tf=True).fit_transform(self.counts))
 
     @cached_property
@@ -78,8 +78,6 @@ class Documents:
 
     def corpus(self, order: np.ndarray) -> Corpus:
         """The documents in `order`, with the directions of their leading singular vectors."""
-        from sklearn.utils.extmath import randomized_svd
-
         weights = self.weights[order]
         features = weights @ randomized_svd(weights, _NUM_FEATURES, random_state=0)[2].T
         features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-12

@@ -6,7 +6,6 @@ every token is drawn. A cluster's drawn tokens are Dirichlet-multinomial. So giv
 were drawn, a latent mask, every word distribution integrates out.
 """
 
-from dataclasses import field
 from typing import NamedTuple, Self
 
 import jax
@@ -17,7 +16,7 @@ from jax.scipy.special import digamma
 from pdp_jax import variates
 from pdp_jax.documents.corpus import Bags, Corpus
 from pdp_jax.metropolis import random_walk
-from pdp_jax.pytrees import STATIC, Pytree
+from pdp_jax.pytrees import Pytree
 from pdp_jax.special import log_rising
 
 # Each concentration has a gamma prior of this shape. Its mean is V for clusters.
@@ -44,7 +43,7 @@ class Counts(NamedTuple):
     totals: Array
 
     @classmethod
-    def of(cls, corpus: Corpus, drawn: Array, labels: Array, num_slots: int) -> "Counts":
+    def of(cls, corpus: Corpus, drawn: Array, labels: Array, num_slots: int) -> Counts:
         """From an (M,) mask and (N,) labels."""
         documents, words, _ = corpus.tokens
         table = jnp.zeros((len(corpus.base), num_slots), jnp.int32)
@@ -59,7 +58,7 @@ class Counts(NamedTuple):
 
     def plus(
         self, bags: Bags, document: Array, slots: Array, signs: Array, wanted: Array | bool = True
-    ) -> "Counts":
+    ) -> Counts:
         """With a document added to or, for a sign of -1, taken from each of `slots`."""
 
         def add(table: Array, words: Array, _: Array, mask: Array) -> Array:
@@ -78,7 +77,7 @@ class WordModel(Pytree):
 
     concentration: Array
     document_concentration: Array | None
-    learned: tuple[str, ...] = field(metadata=STATIC)
+    learned: tuple[str, ...] = jax.tree.static()
 
     def trace(self) -> dict[str, Array]:
         """Scalars to record in `result.posterior`."""

@@ -13,6 +13,7 @@ from pdp_jax.documents import predictive
 from pdp_jax.documents.predictive import DocumentPredictive, HeldOut
 from pdp_jax.results import FitResult
 from pdp_jax.summary import largest_first
+lazy from pdp_jax.documents.sampling import DocumentChains
 
 _LOO_DOCUMENTS = 500
 
@@ -33,8 +34,6 @@ class DocumentResult(FitResult):
         self.certainty = np.where(self.empty, np.mean(self.labels == 0), self.certainty)
 
     def _chains_type(self) -> Any:
-        from pdp_jax.documents.sampling import DocumentChains
-
         return DocumentChains
 
     @property

@@ -16,7 +16,6 @@ from pdp_jax.documents.corpus import Bags, Corpus
 from pdp_jax.documents.model import Counts, WordModel
 from pdp_jax.predictive import Draws, log_shares
 from pdp_jax.priors.laws import Law
-from pdp_jax.pytrees import Tree
 
 _MASK_SWEEPS = 8
 
@@ -43,7 +42,7 @@ def restore(key: Array, corpus: Corpus, draw: Draws, num_slots: int) -> tuple[Ur
     return Urns(counts, partitions.sizes(labels, num_slots), law, model), drawn
 
 
-def _read(
+def _read[Tree](
     key: Array,
     urns: Urns,
     new: Corpus,

@@ -2,13 +2,11 @@
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import pandas as pd
 from matplotlib.figure import Figure
 from tqdm.auto import tqdm
-
-Item = TypeVar("Item")
 
 
 class Context(NamedTuple):
@@ -26,7 +24,7 @@ class Context(NamedTuple):
             )
         return self.data / name
 
-    def each(self, items: Collection[Item]) -> Iterable[Item]:
+    def each[Item](self, items: Collection[Item]) -> Iterable[Item]:
         """The items, under a progress bar."""
         return tqdm(items, disable=not self.progress)
 

@@ -46,7 +46,7 @@ class Recipe:
         """The last labels of independent runs, (runs, N), and log p(rows | labels) for each."""
         x, likelihood, columns = self.likelihood(rows.shape[1]).prepare(rows)
         seeds = np.random.SeedSequence(seed).spawn(runs)
-        pool = ThreadPoolExecutor(os.cpu_count())
+        pool = ThreadPoolExecutor(os.process_cpu_count())
         try:
             ends = list(pool.map(partial(self._run, np.asarray(x), likelihood, r), seeds))
         finally:

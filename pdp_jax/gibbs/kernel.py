@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +28,6 @@ SWEEPS = ("collapsed", "parallel")
 WARMUP_ADAPT = 0.3
 _TARGET_ACCEPTANCE = 0.44
 _MIN_LOG_FRACTION = -7.0
-
-State = TypeVar("State", bound=GibbsState)
 
 
 def init(
@@ -140,7 +138,7 @@ def step(
     return finish_step(keys[3], state, log_likelihood, overflow, acceptance, adapt)
 
 
-def finish_step(
+def finish_step[State: GibbsState](
     key: Array,
     state: State,
     log_likelihood: Array,

@@ -10,7 +10,7 @@ from jax import Array
 from pdp_jax import partitions
 from pdp_jax.likelihoods.base import Likelihood, Stats
 from pdp_jax.priors.laws import Law
-from pdp_jax.pytrees import STATIC, Pytree
+from pdp_jax.pytrees import Pytree
 
 
 class Assignment(NamedTuple):
@@ -21,7 +21,7 @@ class Assignment(NamedTuple):
     sizes: Array
 
     @classmethod
-    def of(cls, labels: Array, num_slots: int) -> "Assignment":
+    def of(cls, labels: Array, num_slots: int) -> Assignment:
         """Count `labels`."""
         ranks = jnp.where(labels < num_slots, partitions.ranks(labels, num_slots), -1)
         return cls(labels, ranks, partitions.sizes(labels, num_slots))
@@ -53,7 +53,7 @@ class GibbsState(Pytree):
     law: Law
     likelihood: Likelihood
     tuning: dict[str, Array]
-    learned: tuple[str, ...] = field(metadata=STATIC)
+    learned: tuple[str, ...] = jax.tree.static()
     rows: Array | None = field(default=None, kw_only=True)
 
     @property

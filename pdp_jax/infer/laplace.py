@@ -53,7 +53,7 @@ class Fit(NamedTuple):
         blocks = white.reshape(self.root.shape[:-1])
         return (self.root * blocks[..., None]).sum(-2).reshape(white.shape)
 
-    def widened(self, factor: Array) -> "Fit":
+    def widened(self, factor: Array) -> Fit:
         """The fit with each slot's scale multiplied by its `factor`."""
         return self._replace(root=self.root * factor[:, None, None, None])
 

@@ -53,7 +53,7 @@ class Prepared(NamedTuple):
     """Encoded rows, the likelihood for them, and the encoding."""
 
     x: Array
-    likelihood: "Likelihood"
+    likelihood: Likelihood
     columns: Columns
 
 
@@ -192,7 +192,7 @@ class Likelihood(Pytree):
         """
         return False
 
-    def allowing(self, x: np.ndarray) -> "Likelihood":
+    def allowing(self, x: np.ndarray) -> Likelihood:
         """The same model, ready for the missing cells of new rows `x`."""
         return self
 

@@ -32,7 +32,7 @@ class Chunks(NamedTuple):
     places: Any
 
     @classmethod
-    def of(cls, values: Array, most: int) -> "Chunks":
+    def of(cls, values: Array, most: int) -> Chunks:
         """From (N, G, d) values, with at `most` so many gaps in a block."""
         count, size = len(values), max(_MIN_CHUNK, _CHUNK_CELLS // values[0].size)
         places: Any = np.arange(count)

@@ -5,7 +5,6 @@ takes values on a grid, so it is drawn exactly, and a column that says nothing g
 """
 
 from collections.abc import Callable
-from dataclasses import field
 from typing import Any, Self
 
 import jax
@@ -16,7 +15,6 @@ from jax.scipy.special import digamma, gammaln
 
 from pdp_jax import variates
 from pdp_jax.likelihoods.base import Likelihood, Stats
-from pdp_jax.pytrees import STATIC
 from pdp_jax.special import log_rising
 
 LOG_GRID = np.linspace(-3, 8, 23)
@@ -34,7 +32,7 @@ def _dot(a: Any, b: Any) -> Array:
 
 class _Concentrated(Likelihood):
     concentration: Array
-    learned: bool = field(metadata=STATIC)
+    learned: bool = jax.tree.static()
 
     def _marginals(self, stats: Stats) -> Array:
         """Each column's part of `log_marginal`, as far as it depends on the concentration."""
@@ -80,7 +78,7 @@ class DirichletCategorical(_Concentrated):
     """
 
     base: Array
-    sizes: tuple[int, ...] = field(metadata=STATIC)
+    sizes: tuple[int, ...] = jax.tree.static()
 
     @property
     def _column(self) -> np.ndarray:

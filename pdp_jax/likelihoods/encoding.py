@@ -57,7 +57,7 @@ class Tallies(Columns):
     def encode(self, rows: np.ndarray) -> np.ndarray:
         counts = np.nan_to_num(rows)
         if (bad := (counts < 0) | (counts > MAX_COUNT) | (counts % 1 != 0)).any():
-            row, column = np.argwhere(bad)[0]
+            row, column = np.argwhere(bad)[0].tolist()
             advice = f", but a count is a whole number from 0 to {MAX_COUNT:,}; treat it as real"
             raise CellError(rows[row, column], row, self.names[column], advice)
         return np.hstack([counts / self.unit, ~np.isnan(rows)])

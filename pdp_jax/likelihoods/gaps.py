@@ -6,7 +6,6 @@ fit gives them a Gaussian for each row and slot.
 
 import math
 from collections.abc import Callable
-from dataclasses import field
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -20,7 +19,6 @@ from pdp_jax.branching import for_used
 from pdp_jax.likelihoods.conditioning import Chunks, Seen, condition
 from pdp_jax.likelihoods.hierarchical import HierarchicalWishart
 from pdp_jax.likelihoods.wishart import Parameters, Predictor, diagonal_matrix
-from pdp_jax.pytrees import STATIC
 from pdp_jax.special import log_rising
 
 _ROUNDS = 4
@@ -43,7 +41,7 @@ class GappyWishart(HierarchicalWishart):
         max_gaps: No block of a row has more.
     """
 
-    max_gaps: int = field(default=0, metadata=STATIC)
+    max_gaps: int = jax.tree.static(default=0)
 
     @property
     def latent(self) -> bool:

@@ -1,7 +1,6 @@
 """Learning the hyperparameters of Gaussian clusters: their priors, draws, and modes."""
 
 from collections.abc import Callable
-from dataclasses import field
 from typing import Any, Self
 
 import jax
@@ -14,8 +13,9 @@ from pdp_jax import variates
 from pdp_jax.likelihoods.base import Likelihood
 from pdp_jax.likelihoods.wishart import Moments, NormalInverseWishart, Parameters, diagonal_matrix
 from pdp_jax.metropolis import random_walk
-from pdp_jax.pytrees import STATIC, select
+from pdp_jax.pytrees import select
 from pdp_jax.special import log_det, squared_distance, whitener
+lazy from pdp_jax.likelihoods.gaps import GappyWishart  # It is a subclass.
 
 # Hyperpriors, for columns of unit spread. docs/model.md gives the reasons.
 VARIANCE_PRIOR = (0.5, 0.5)  # shape and rate of a gamma, on each diagonal entry of scale / nu
@@ -44,7 +44,7 @@ class HierarchicalWishart(NormalInverseWishart):
         learned: Those hyperparameters, out of "scale", "kappa" and "nu".
     """
 
-    learned: tuple[str, ...] = field(default=(), metadata=STATIC)
+    learned: tuple[str, ...] = jax.tree.static(default=())
 
     def with_hyperpriors(self, sample: Callable[[str, dist.Distribution], Array]) -> Self:
         kappa, nu, scale = self.kappa, self.nu, self.scale
@@ -162,8 +162,6 @@ class HierarchicalWishart(NormalInverseWishart):
         return self.replace(kappa=kappa, nu=nu, scale=scale)
 
     def allowing(self, x: np.ndarray) -> Likelihood:
-        from pdp_jax.likelihoods.gaps import GappyWishart  # It is a subclass.
-
         return GappyWishart(**vars(self)).allowing(x) if np.isnan(x).any() else self
 
     def trace(self) -> dict[str, Array]:

@@ -7,6 +7,7 @@ from typing import Any
 from pdp_jax import checks, inputs
 from pdp_jax.likelihoods.base import Family, Prepared
 from pdp_jax.likelihoods.gaussian import Gaussian
+lazy from pdp_jax.likelihoods.schema import Schema
 
 KINDS = ("real", "categorical", "count")
 
@@ -44,7 +45,7 @@ class Categorical(_Discrete):
     """
 
     def bind(self, X: Any) -> Family:
-        return _schema(X, Mixed(categorical=self), "categorical")
+        return Schema.of(X, Mixed(categorical=self), "categorical")
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Poisson(_Discrete):
     """
 
     def bind(self, X: Any) -> Family:
-        return _schema(X, Mixed(count=self), "count")
+        return Schema.of(X, Mixed(count=self), "count")
 
 
 @dataclass(frozen=True)
@@ -92,11 +93,5 @@ class Mixed(_OfTables):
     def bind(self, X: Any) -> Family:
         if not self.columns and not hasattr(X, "columns"):
             return self.real
-        schema = _schema(X, self, None)
+        schema = Schema.of(X, self, None)
         return self.real if set(schema.kinds) == {"real"} else schema
-
-
-def _schema(X: Any, families: Mixed, every: str | None) -> Any:
-    from pdp_jax.likelihoods.schema import Schema  # It imports pandas, which is slow.
-
-    return Schema.of(X, families, every)

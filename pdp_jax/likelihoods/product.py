@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import field
 from typing import Any, Self
 
 import jax
@@ -11,7 +10,6 @@ import numpy as np
 from jax import Array
 
 from pdp_jax.likelihoods.base import Likelihood, Stats
-from pdp_jax.pytrees import STATIC
 
 
 class Product(Likelihood):
@@ -23,7 +21,7 @@ class Product(Likelihood):
     """
 
     parts: tuple[Likelihood, ...]
-    widths: tuple[int, ...] = field(metadata=STATIC)
+    widths: tuple[int, ...] = jax.tree.static()
 
     def _cut(self, x: Any) -> list[Any]:
         edges = itertools.pairwise(np.cumsum((0, *self.widths)))

@@ -93,7 +93,7 @@ class Schema:
     levels: list[list[Any] | None]
 
     @classmethod
-    def of(cls, X: Any, families: Any, every: str | None) -> "Schema":
+    def of(cls, X: Any, families: Any, every: str | None) -> Schema:
         """Give `every` column one kind, or else those that `families` does not name their own."""
         frame, chosen = _frame(X), {str(k): v for k, v in (families.columns or {}).items()}
         columns = [frame.iloc[:, i] for i in range(frame.shape[1])]

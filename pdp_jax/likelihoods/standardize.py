@@ -31,7 +31,7 @@ class Standardized(Columns):
     reasons: Sequence[str]
 
     @classmethod
-    def identity(cls, names: Sequence[str]) -> "Standardized":
+    def identity(cls, names: Sequence[str]) -> Standardized:
         """The map that changes nothing."""
         size = len(names)
         return cls(np.zeros(size), np.eye(size), np.eye(size), np.arange(size), names, [""] * size)
@@ -115,7 +115,7 @@ def standardize(
     gaps, whole = np.isnan(rows), rows
     empty = gaps.all(0)
     if empty.all() or (empty.any() and not drop):
-        raise ValueError(f"column {names[empty.argmax()]} of X has no values; leave it out")
+        raise ValueError(f"column {names[int(empty.argmax())]} of X has no values; leave it out")
     if gaps.any():  # Each column's own values, repeated, have its centre and spread.
         whole = np.where(empty, 0, rows)[~gaps[:, ~empty].any(1)]
         rows = np.column_stack([np.resize(a[~np.isnan(a)], num_rows) for a in rows.T])

@@ -67,7 +67,7 @@ def _uniform_count(alpha: float, num_points: int, limit: int) -> float:
         moved = chances[low:high] * opening[low:high]
         chances[low:high] -= moved
         chances[low + 1 : high + 1] += moved
-        low, high = low + (chances[low] < 1e-18), high + (chances[high] > 1e-18)
+        low, high = low + int(chances[low] < 1e-18), high + int(chances[high] > 1e-18)
     return float(chances @ np.arange(limit + 2))
 
 

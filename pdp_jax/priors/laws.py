@@ -5,7 +5,6 @@ through the points' *ranks*: how many earlier points share their cluster. Rank 0
 """
 
 import math
-from dataclasses import field
 from typing import ClassVar
 
 import jax
@@ -15,7 +14,7 @@ from jax.scipy.special import logsumexp
 
 from pdp_jax.branching import anywhere
 from pdp_jax.priors import exchangeable
-from pdp_jax.pytrees import STATIC, Pytree
+from pdp_jax.pytrees import Pytree
 from pdp_jax.special import running_log_sum, running_sum
 
 
@@ -30,7 +29,7 @@ class Law(Pytree):
     parameter_names: ClassVar[tuple[str, ...]]
 
     alpha: Array
-    max_clusters: int | None = field(default=None, metadata=STATIC, kw_only=True)
+    max_clusters: int | None = jax.tree.static(default=None, kw_only=True)
 
     def log_join(self, size: Array) -> Array:
         """Log weight of joining a cluster of `size` >= 1."""
@@ -98,7 +97,7 @@ class SequentialLaw(_Powered):
         moderate: A promise that `is_moderate` holds, which spares compiling the sums in logs.
     """
 
-    moderate: bool = field(default=False, metadata=STATIC, kw_only=True)
+    moderate: bool = jax.tree.static(default=False, kw_only=True)
 
     def _log_totals(self, ranks: Array, num_open: Array) -> Array:
         log_open = self.log_open(num_open)

@@ -57,7 +57,7 @@ class Shares(NamedTuple):
     opened: Array
     weight: Array
 
-    def total(self) -> "Shares":
+    def total(self) -> Shares:
         """The sum over slots."""
         ones = jnp.ones_like(self.joining)
         return jax.tree.map(lambda leaf: jnp.matmul(leaf, ones, precision="highest"), self)

@@ -113,7 +113,9 @@ def climb(
             report(int(done.max()))
         now = jax.device_get(states.now)
         now = now._replace(weights=now.weights[:, : len(rows)], logits=now.logits[:, : len(rows)])
-        runs.append([Run(take(now, i), np.array(elbos[i]), converged[i]) for i in range(count)])
+        runs.append(
+            [Run(take(now, i), np.array(elbos[i]), bool(converged[i])) for i in range(count)]
+        )
 
     def best(rivals: Sequence[Run]) -> Run:
         """The first of those that only rounding and the stopping rule tell apart."""

@@ -1,6 +1,5 @@
 """The state of one variational fit, and what one step reports."""
 
-from dataclasses import field
 from typing import NamedTuple
 
 import jax
@@ -9,7 +8,7 @@ from jax import Array
 
 from pdp_jax.likelihoods.base import Likelihood
 from pdp_jax.priors.laws import Law
-from pdp_jax.pytrees import STATIC, Pytree, Tree
+from pdp_jax.pytrees import Pytree
 from pdp_jax.variational.ascent import Approximation, Summary
 
 
@@ -32,7 +31,7 @@ class VariationalState(Pytree):
     failures: Array
     settled: Array
     move_next: Array
-    learned: tuple[str, ...] = field(metadata=STATIC)
+    learned: tuple[str, ...] = jax.tree.static()
 
     @property
     def weights(self) -> Array:
@@ -77,7 +76,7 @@ class VariationalInfo(NamedTuple):
 def grow(state: VariationalState, num_slots: int) -> VariationalState:
     """The same state, or batch of states, with empty slots added to make `num_slots`."""
 
-    def pad(tree: Tree, axis: int = -1, fill: float = 0) -> Tree:
+    def pad[Tree](tree: Tree, axis: int = -1, fill: float = 0) -> Tree:
         def one(leaf: Array) -> Array:
             widths = [(0, 0)] * leaf.ndim
             widths[axis] = (0, num_slots - leaf.shape[axis])

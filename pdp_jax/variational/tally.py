@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from pdp_jax import blocks
 from pdp_jax.blocks import Block
-from pdp_jax.pytrees import Tree, take
+from pdp_jax.pytrees import take
 
 _MIN_BITS = 6
 _BLOCK_CELLS = 2**16
@@ -78,7 +78,7 @@ def _terms(weights: Array, later: Array) -> Tally:
     return Tally(weights, weights * later[:, None], weights * (1 - weights), log_none)
 
 
-def _fold(add: Callable[[Tree, Block], Tree], total: Tree, weights: Array) -> Tree:
+def _fold[Tree](add: Callable[[Tree, Block], Tree], total: Tree, weights: Array) -> Tree:
     return blocks.fold(add, total, len(weights), max(64, _BLOCK_CELLS // weights.shape[1]))
 
 
