@@ -14,7 +14,8 @@ from harness import cold_and_warm, fresh, show, timed
 from sklearn.datasets import load_iris
 
 import pdp_jax
-from pdp_jax.cli import columns, outputs, tables
+from pdp_jax.cli import commands, outputs
+from pdp_jax.cli.main import make_parser
 from pdp_jax.summary import num_summarized, summarize_draws
 
 IMPORT = "import numpyro, time; t = time.time(); import pdp_jax; {}; print(time.time() - t)"
@@ -60,15 +61,16 @@ def _calls(num_rows):
         folder = Path(name)
         pd.DataFrame(rows).add_prefix("x").to_csv(folder / "rows.csv", index=False)
         table = {"labels.csv": pd.DataFrame({"cluster": labels, "certainty": rows[:, 0].round(3)})}
+        args = make_parser().parse_args(["fit", str(folder / "rows.csv"), "--out", name])
         calls = {
             "prior log_prob": lambda: prior.log_prob(z),
             "predict": lambda: result.predict(rows),
             "score_samples": lambda: result.score_samples(rows),
             "summary partition": lambda: summarize_draws(draws),
-            "read a table": lambda: columns.choose(
-                tables.read(folder / "rows.csv", None, ".", "utf-8-sig", 0), None, None, {}
+            "read a table": lambda: commands.read_table(args),
+            "write labels": lambda: outputs.Destination(folder, outputs.FIT_FILES, True).write(
+                table
             ),
-            "write labels": lambda: outputs.write(folder, outputs.FIT_FILES, table),
             "variational fit": lambda: pdp_jax.fit(rows, method="variational", progress=False),
         }
         return times | {name: cold_and_warm(call, 1) for name, call in calls.items()}

@@ -159,7 +159,7 @@ def run(X: Any, powers: np.ndarray | None, options: Options) -> tuple[Problem, l
     memory.require(
         (6 * count * (1 if powers is None else len(powers)) + _BYTES_PER_ROW) * num_rows,
         f"Keeping {count:,} draws of {num_rows:,} labels",
-        "lower num_samples, or fit a sample of the rows and predict the rest",
+        "lower num_samples, sweep fewer values of r, or fit a sample and predict the rest",
     )
     sample_size = min(num_rows, max(_MIN_SAMPLE, _SAMPLE_BATCHES * batch_size))
     problem = Problem(X, powers, options, sample_size if batched else None)

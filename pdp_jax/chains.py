@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import gibbs
+from pdp_jax import gibbs, memory
 from pdp_jax.gibbs import GibbsInfo, GibbsState
 from pdp_jax.gibbs.kernel import WARMUP_ADAPT
 from pdp_jax.likelihoods.base import Likelihood, block_size, stats_size
@@ -23,6 +23,7 @@ _CALL_SECONDS = 0.4  # Ctrl-C and the progress bar wait for a compiled call to r
 _MIN_SLOTS = 16
 _MIN_TRIAL = 5
 _STUCK_SDS = 5
+STATE_COPIES = 6  # One for each phase of the warm-up, and those on their way to the device.
 
 
 class Record(NamedTuple):
@@ -259,6 +260,11 @@ class Chains:
     def _reserve(self, num_clusters: int) -> None:
         wanted = 2 ** int(np.ceil(np.log2(self._room(num_clusters))))
         self.num_slots = min(wanted, len(self.x), self.laws.max_clusters or len(self.x))
+        memory.require(
+            self._held_cells() * self.x.dtype.itemsize,
+            f"Running {len(self.seeds):,} chains with room for {self.num_slots:,} clusters",
+            "use fewer values of r, rows or columns, lower num_chains, or set max_clusters",
+        )
         self._at_once = self._batch_size()
 
     @classmethod
@@ -271,6 +277,11 @@ class Chains:
         """Each new number of slots compiles again, so small problems get room to spare."""
         small = len(self.x) * stats_size(self.likelihood, self.x) < 2**16
         return max(_MIN_SLOTS * (1 + small), num_clusters * (1.5 if small else 1.25))
+
+    def _held_cells(self) -> int:
+        """About how many numbers the chains' states take."""
+        state = 2 * len(self.x) + self.num_slots * stats_size(self.likelihood, self.x)
+        return STATE_COPIES * len(self.seeds) * state
 
     def _batch_size(self) -> int:
         """How many chains fit in memory at once."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pdp_jax import checks, inputs
+from pdp_jax import checks, inputs, memory
 from pdp_jax.documents.families import Multinomial
 from pdp_jax.documents.results import DocumentResult
 from pdp_jax.likelihoods.base import Family
@@ -21,6 +21,11 @@ from pdp_jax.sweeps import SweepResult
 lazy from pdp_jax import approximating, sampling
 lazy from pdp_jax.documents import approximating as document_approximating
 lazy from pdp_jax.documents import sampling as document_sampling
+
+_REMEDY = (
+    "use fewer values of r, rows or columns, set max_clusters, or lower num_chains for Gibbs "
+    "or batch_size for a variational fit"
+)
 
 
 def fit(
@@ -122,7 +127,8 @@ def _fit_each(X: Any, powers: np.ndarray | None, options: Options) -> list[FitRe
         engine = document_sampling if documents else sampling
     else:
         engine = document_approximating if documents else approximating
-    problem, fits = engine.run(X, powers, options)
+    with memory.guarded(_REMEDY):
+        problem, fits = engine.run(X, powers, options)
     seconds = (time.perf_counter() - began) / len(fits)
     result_type = DocumentResult if documents else FitResult
     return [

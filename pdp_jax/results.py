@@ -9,7 +9,7 @@ import numpy as np
 lazy import arviz
 lazy from matplotlib.figure import Figure
 
-from pdp_jax import checks, diagnostics
+from pdp_jax import checks, diagnostics, memory
 from pdp_jax.chains import Chains
 from pdp_jax.likelihoods.base import Likelihood, Stats
 from pdp_jax.predictions import Predictions
@@ -150,7 +150,8 @@ class FitResult(Predictions):
         if not isinstance(self._found, Samples):
             raise ValueError("only a Gibbs fit can be resumed; a variational one has come to rest")
         began, count = time.perf_counter(), checks.count("num_samples", num_samples)
-        found = self._found.resumed(self._chains_type(), self.order, count, progress)
+        with memory.guarded("free the device, or load the fit on a larger one"):
+            found = self._found.resumed(self._chains_type(), self.order, count, progress)
         seconds = self.seconds + time.perf_counter() - began
         return type(self)(self._data, self.order, self._model, found, seconds)
 

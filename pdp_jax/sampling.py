@@ -157,7 +157,8 @@ def _require_memory(
     memory.require(
         8 * (stored * num_rows + traced) + (_BYTES_PER_ROW + 24 * num_chains) * num_rows,
         f"Keeping {stored:,} draws of {num_rows:,} labels",
-        "raise thin, lower num_samples or num_chains, or use method='variational'",
+        "raise thin, lower num_samples or num_chains, sweep fewer values of r, "
+        "or use method='variational'",
     )
 
 

@@ -2,13 +2,13 @@
 
 The manifest describes objects by their kind and fields. The kinds below, and the fields of their
 classes, are therefore the format: a change to either needs a new `VERSION` and a migration.
+Only a new field whose class has a default for it needs neither.
 """
 
 import dataclasses
 import importlib
 import json
 import os
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
@@ -18,6 +18,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+
+from pdp_jax import files
 
 FORMAT, VERSION = "pdp-jax", 1
 
@@ -159,18 +161,13 @@ def save(value: Any, path: str | os.PathLike) -> None:
     path = Path(path)
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot save {path}: there is no folder {path.parent}")
-    aside = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        with aside.open("wb") as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                writer = _Writer(archive)
-                manifest = {"format": FORMAT, "version": VERSION, "root": writer.put(value)}
-                archive.writestr(_MANIFEST, json.dumps(manifest | {"nodes": writer.nodes}))
-            file.flush()
-            os.fsync(file.fileno())
-        aside.replace(path)
-    finally:
-        aside.unlink(missing_ok=True)
+    with (
+        files.replacing(path) as file,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        writer = _Writer(archive)
+        manifest = {"format": FORMAT, "version": VERSION, "root": writer.put(value)}
+        archive.writestr(_MANIFEST, json.dumps(manifest | {"nodes": writer.nodes}))
 
 
 def read(path: str | os.PathLike, classes: Iterable[type] = ()) -> Any:

@@ -3,7 +3,6 @@ import signal
 import subprocess
 import sys
 import time
-from argparse import Namespace
 
 import numpy as np
 import pandas as pd
@@ -11,11 +10,11 @@ import pytest
 from matplotlib import image
 from sklearn.metrics import adjusted_rand_score
 
-from pdp_jax.cli import columns, tables
 from pdp_jax.cli.main import main
 
-TRUTH = np.arange(90) % 3
-ROWS = np.array([[0, 0], [9, 0], [0, 9]])[TRUTH] + np.random.default_rng(0).normal(size=(90, 2))
+# As many rows as in test_fit.py, so that the programs are shared.
+TRUTH = np.arange(300) % 3
+ROWS = np.array([[0, 0], [9, 0], [0, 9]])[TRUTH] + np.random.default_rng(0).normal(size=(300, 2))
 QUICK = ["--num-warmup", "80", "--num-samples", "60", "--quiet"]
 FORMULA = "=1+$x^$<script>"
 
@@ -23,7 +22,7 @@ FORMULA = "=1+$x^$<script>"
 @pytest.fixture
 def source(tmp_path):
     path = tmp_path / "rows.csv"
-    columns = {"site_id": np.arange(90) * 7, "town": "Ostia", FORMULA: ROWS[:, 0], "y": ROWS[:, 1]}
+    columns = {"site_id": np.arange(300) * 7, "town": "Ostia", FORMULA: ROWS[:, 0], "y": ROWS[:, 1]}
     pd.DataFrame(columns).assign(kind=np.array(list("abc"))[TRUTH]).to_csv(path, index=False)
     return path
 
@@ -36,7 +35,7 @@ def test_compare_and_the_variational_method(source, tmp_path, capsys):
     assert adjusted_rand_score(TRUTH, pd.read_csv(out / "labels.csv")["cluster"]) == 1
     assert "elbo" in capsys.readouterr().out
     assert main(["compare", *shared, *QUICK]) == 0
-    assert "Fitted 81 rows and held out 9" in capsys.readouterr().out
+    assert "Fitted 270 rows and held out 30" in capsys.readouterr().out
     assert main(["compare", *shared, *QUICK, "--out", str(out)]) == 0
     table = pd.read_csv(out / "comparison.csv", index_col="fit")
     assert table["ari"].to_dict() == {"gibbs": 1, "variational": 1}
@@ -59,12 +58,12 @@ def test_sweep_then_fit_into_one_folder(source, tmp_path, capsys):
         and "town: constant" in printed
     )
     labels = pd.read_csv(out / "labels.csv")
-    assert labels["line"].tolist() == list(range(2, 92))
+    assert labels["line"].tolist() == list(range(2, 302))
     for column in ("cluster", "cluster_r0.5", "cluster_r1"):
         assert adjusted_rand_score(TRUTH, labels[column]) == 1
     assert pd.read_csv(out / "sweep.csv")["ari"].tolist() == [1, 1]
     clusters = pd.read_csv(out / "clusters.csv")
-    assert clusters.groupby("r")["size"].sum().to_dict() == {0.5: 90, 1: 90}
+    assert clusters.groupby("r")["size"].sum().to_dict() == {0.5: 300, 1: 300}
     assert not any(name.startswith("=") for name in clusters.columns)
     assert image.imread(out / "clusters.png").std() > 0.05
 
@@ -83,7 +82,7 @@ def test_sweep_then_fit_into_one_folder(source, tmp_path, capsys):
     }
 
     new = tmp_path / "new.parquet"
-    pd.DataFrame({"y": [np.nan, 9, 0], "other": "a", FORMULA: [9, 0, 0]}).to_parquet(new)
+    pd.DataFrame({"Y": [np.nan, 9, 0], "other": "a", FORMULA: [9, 0, 0]}).to_parquet(new)
     assert main(["predict", str(out), str(new), "--out", str(out)]) == 0
     predicted = pd.read_csv(out / "predictions.csv")
     assert (
@@ -93,102 +92,6 @@ def test_sweep_then_fit_into_one_folder(source, tmp_path, capsys):
     assert main(["predict", str(out), str(new), "--out", str(out)]) == 2
     assert main(["predict", str(new), str(new), "--out", str(out)]) == 2
     assert "not a saved fit" in capsys.readouterr().err
-
-
-def test_example_is_readable(tmp_path, capsys):
-    assert main(["example", "grid"]) == 0
-    table = _load(tmp_path, capsys.readouterr().out)
-    assert table.values.shape == (1000, 2) and list(table.skipped) == ["label"]
-
-
-def _load(tmp_path, text, decimal=".", skip_rows=0, name="table.csv"):
-    path = tmp_path / name
-    if text is not None:
-        path.write_bytes(text.encode() if isinstance(text, str) else text)
-    args = Namespace(
-        file=path, sep=None, decimal=decimal, encoding="utf-8-sig", skip_rows=skip_rows
-    )
-    return columns.choose(tables.load(args), None, None, {})
-
-
-@pytest.mark.parametrize(
-    ("text", "options"),
-    [
-        ("\ufeffx,y\r\n1.5,2\r\n-3,4.25\r\n", {}),
-        ("x;y\n1.5;2\n-3;4.25\n", {}),
-        ("x;y;day\n1.5;2;05.01.2024\n-3;4.25;06.01.2024\n", {}),
-        ("x\ty\n1.5\t2\n-3\t4.25", {}),
-        ("x , y\n1.5 , 2\n\n,\n-3, 4.25\n  \n", {}),
-        ("x,y,\n1.5,2,\n-3,4.25,\n", {}),
-        ("x;y\n1,5;2\n-3;4,25\n", {"decimal": ","}),
-        ('x,y\n"1,5",2\n-3,"4,25"\n', {"decimal": ","}),
-        ("Survey\n\nx,y\n1.5,2\n-3,4.25\n", {"skip_rows": 2}),
-        (',ID,note,x,y\n0,17,"a, b",1.5,2\n1,4,"a, b",-3,4.25\n', {}),
-    ],
-)
-def test_tables_as_people_save_them(tmp_path, text, options):
-    assert _load(tmp_path, text, **options).values.to_dict("list") == {
-        "x": [1.5, -3],
-        "y": [2, 4.25],
-    }
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("x;y\n1,5;2\n-3;4,25\n", "'1,5' on line 2.*--decimal"),
-        ("Survey\nx,y\n1.5,2\n-3,4\n", "--skip-rows"),
-        ("Survey,\nx,y\n1.5,2\n-3,4\n", "'x' on line 2"),
-        ("Survey,,\nkind,x,y\na,1,2\nb,3,4\n", "--skip-rows"),
-        ("a,1.5,2\nb,-3,4\na,7,1\n", "looks like data"),
-        ("town,y\na,2\nb,5\nSource: a survey,\n", "line 4.*a note"),
-        ("x,y\n1.5,2\n-3,?\n7,1\n", r"'\?' on line 3"),
-        ("x,y\n1.5,2-\n-3,4-\n", "'2-' on line 2"),
-        ("x,y\n1.5,inf\n-3,4\n", "'inf' on line 2"),
-        ("x,y\n1.5,12%\n-3,4%\n", "'12%' on line 2"),
-        ("x,y\n1.5,2,9\n-3,4,9\n", "cannot read"),
-        ("1.5,2\n-3,4\n7,1\n", "looks like data"),
-        ("1.5,1.5\n-3,4\n7,1\n", "looks like data"),
-        ("x,y\n", "no rows"),
-        ("town,y\na,2\nb,5\nTotal,7\n", "line 4 looks like a total"),
-        ("", "cannot read"),
-        ("é,y\n1,2\n".encode("cp1252"), "--encoding"),
-    ],
-)
-def test_unclear_tables_are_refused_with_the_cause(tmp_path, text, message):
-    with pytest.raises(ValueError, match=message):
-        _load(tmp_path, text)
-
-
-def test_kinds_gaps_and_ids_are_printed(tmp_path):
-    cares = ["None", " é", "e\u0301 ", "NA"]
-    rows = [f"{7 * i},{cares[i % 4]},{i % 2},{i % 5 * 2},word{i},{i or ''}.5" for i in range(24)]
-    table = _load(tmp_path, "\n".join(["serial,care,owns,visits,name,x", *rows]))
-    assert set(table.values["care"].dropna()) == {"None", "é"}
-    assert columns.heading(table.values, table.kinds, table.skipped).splitlines() == [
-        "Read 24 rows",
-        "Using as real: serial, x",
-        "Using as categorical: care, owns",
-        "Using as count: visits",
-        "Skipped name: text with 24 distinct values",
-        "Missing cells: care 6",
-        "Check serial: it holds whole numbers that never repeat. If it is an id, give --columns",
-    ]
-
-
-def test_parquet_and_npy(tmp_path):
-    np.save(tmp_path / "a.npy", ROWS)
-    frame = pd.DataFrame(ROWS, columns=["x0", "x1"])
-    frame.assign(when=pd.Timestamp(0)).set_axis(np.arange(90) * 3).to_parquet(
-        tmp_path / "a.parquet"
-    )
-    for name in ("a.npy", "a.parquet"):
-        assert _load(tmp_path, None, name=name).values.to_dict() == frame.to_dict()
-        with pytest.raises(ValueError, match=f"cannot read .*{name}"):
-            _load(tmp_path, (tmp_path / name).read_bytes()[:200], name=name)
-    np.save(tmp_path / "b.npy", np.array([{}]))
-    with pytest.raises(ValueError, match="cannot read"):
-        _load(tmp_path, None, name="b.npy")
 
 
 def test_errors_are_one_line(source, tmp_path, capsys):
@@ -218,10 +121,11 @@ def test_the_same_seed_in_a_fresh_process(source, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_command_goes_on_to_the_same_result(source, tmp_path, stop, capsys):
-    out, length = tmp_path / "out", ["--num-warmup", "6000", "--num-samples", "100"]
+    out, length = tmp_path / "out", ["--num-warmup", "1000", "--num-samples", "100"]
     command = _command(source, out, *length)
     # A job in the background inherits an ignored SIGINT.
     command[2] = "import signal; signal.signal(2, signal.default_int_handler);" + command[2]
+    command[2] = "from pdp_jax import checkpoints; checkpoints._SECONDS = 0;" + command[2]
     with subprocess.Popen([*command, "--quiet"]) as process:
         kept = out / "checkpoint.npz"
         while process.poll() is None and not (kept.exists() and kept.stat().st_size > 10_000):
@@ -241,6 +145,7 @@ def test_a_stopped_command_goes_on_to_the_same_result(source, tmp_path, stop, ca
 def test_a_repeated_command_compiles_nothing(source, tmp_path):
     command = [sys.executable, "-c", "from pdp_jax.cli.main import run; run()", "fit", str(source)]
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    del environment["JAX_COMPILATION_CACHE_DIR"]
     kept, labels = [], []
     for out in (tmp_path / "first", tmp_path / "second"):
         subprocess.run([*command, "--out", str(out), *QUICK], env=environment, check=True)

@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import pdp_jax
+from pdp_jax.cli import texts
 from pdp_jax.cli.main import main
 
 COUNTS, TRUTH = pdp_jax.datasets.documents(60, 2, 100, 40)
@@ -14,8 +15,8 @@ TEXTS = [" ".join(np.repeat([f"mot{i}é" for i in range(100)], row)) for row in 
 
 @pytest.fixture
 def table(tmp_path):
-    texts = [f'=HYPERLINK("x"),\x1b[2J\n{text}' for text in TEXTS] + ["the", None]
-    columns = {"id": range(62), "body": texts, "kind": [*TRUTH, 0, 0]}
+    bodies = [f'=HYPERLINK("x"),\x1b[2J\n{text}' for text in TEXTS] + ["the", None]
+    columns = {"id": range(62), "body": bodies, "kind": [*TRUTH, 0, 0]}
     pd.DataFrame(columns).to_csv(tmp_path / "texts.csv", index=False, sep=";", encoding="utf-8-sig")
     return tmp_path / "texts.csv"
 
@@ -42,6 +43,8 @@ def test_cluster_a_column(table, tmp_path, capsys):
     )
     printed = capsys.readouterr()
     assert "62 documents from column 'body'" in printed.out and "2 of the 62" in printed.err
+    assert "the first on line 122" in printed.err
+    assert pd.read_csv(tmp_path / "out" / "clusters.csv")["size"].sum() == 60
     assert "Cluster 1," in printed.out and "\x1b" not in printed.out and "ari 0." in printed.out
     labels = pd.read_csv(tmp_path / "out" / "labels.csv", index_col="line")
     assert (
@@ -93,3 +96,32 @@ def test_errors_name_their_cause(table, folder, tmp_path, capsys):
     ]:
         assert main(["documents", "--out", str(tmp_path / "out"), *map(str, arguments)]) == 2
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "पानी खिलाड़ी घी",
+        "বাংলা ভাষা",
+        "தமிழ் மொழி",
+        "كَتَبَ می\u200cخواهم",  # noqa: RUF001
+        "שָׁלוֹם צה״ל",
+        "ශ්\u200dරී ලංකා",
+        "м'яч пам\u2019ять",
+        "col·lecció i\u0307stanbul ọ\u0300rọ\u0300",
+        "물 한국어",
+    ],
+    ids=range(9),
+)
+def test_words_stay_whole(text):
+    assert texts.words(f"«{text}», 🙂\ufe0f!") == text.split()
+
+
+def test_what_parts_words():
+    assert texts.words("it's a well-known hy\xadphen, x2") == [
+        "it",
+        "well",
+        "known",
+        "hyphen",
+        "x2",
+    ]

@@ -4,12 +4,14 @@ import tracemalloc
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 import pdp_jax
 from pdp_jax import CompoundMultinomial, Multinomial
+from pdp_jax.documents.data import Documents
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
 
@@ -38,6 +40,8 @@ def test_awkward_documents(method):
         np.flatnonzero(result.empty).tolist() == [150, 151]
         and result.labels[-1] == result.labels[0]
     )
+    assert result.sizes.tolist() == np.bincount(np.delete(result.labels, [150, 151])).tolist()
+    assert result.certainty[150] == pytest.approx(result.sizes[0] / 151)
     assert 50 < result.posterior["document_concentration"].mean() < 200  # It is 100.
     for k, (words, rows) in enumerate(
         zip(result.top_words(WORDS, 3), result.typical_documents(), strict=True)
@@ -58,14 +62,25 @@ def test_awkward_documents(method):
         result.predict(COUNTS)
 
 
+def test_frames_of_counts_are_matched_by_name():
+    frame = pd.DataFrame(COUNTS.toarray(), columns=WORDS[:200])
+    data = Documents(frame, Multinomial())
+    assert (data.encode(frame.iloc[:, ::-1]) != COUNTS).nnz == 0
+    with pytest.raises(ValueError, match=r"lacks 1 fitted words, such as \['w7'\]"):
+        data.encode(frame.rename(columns={"w7": "other"}))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["gibbs", "variational"])
 def test_short_texts_in_a_sweep(method):
     rng, truth = np.random.default_rng(0), np.arange(400) % 4
     rows = rng.multinomial(8, rng.dirichlet(np.full(300, 0.05), 4)[truth])
-    results = pdp_jax.sweep(
-        sparse.csr_array(rows), [0.5, 1.0], labels=truth, likelihood=Multinomial(), method=method
-    )
+    options = {
+        "likelihood": Multinomial(),
+        "method": method,
+        **(QUICK if method == "gibbs" else {}),
+    }
+    results = pdp_jax.sweep(sparse.csr_array(rows), [0.5, 1.0], labels=truth, **options)
     table = results.table()
     assert (table["ari"] > 0.97).all() and np.isfinite(table[["loo", "log_evidence"]]).all(
         axis=None
@@ -78,7 +93,8 @@ def test_both_methods_agree_under_other_laws_in_float64(law):
     with jax.enable_x64():
         options = {"law": law, "likelihood": CompoundMultinomial()}
         fits = [
-            pdp_jax.fit(COUNTS, method=method, **options) for method in ("gibbs", "variational")
+            pdp_jax.fit(COUNTS, **options, **QUICK),
+            pdp_jax.fit(COUNTS, **options, method="variational", num_samples=50),
         ]
         comparison = pdp_jax.compare(*fits, COUNTS[:20])
         assert np.isfinite(fits[1].held_out(COUNTS[:20])).all()

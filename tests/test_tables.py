@@ -69,6 +69,8 @@ def test_kinds_follow_types(column, kind):
         (BASE, Mixed({"z": "count"}), r"names the columns \['z'\]"),
         ([[1, 2], [3, -1]], Poisson(), "-1 at row 1, column 1"),
         ([[1, 2.5], [3, 1]], Poisson(), "2.5 at row 0, column 1"),
+        (pd.DataFrame({"x": ["1", ".", ".", ".", "2"]}), Mixed(), r"column x .*'\.'"),
+        (pd.DataFrame({"x": ["01", "001", "2"]}), Mixed(), "'01' and '001'.*'categorical'"),
         (BASE, Categorical(), "300 categories"),
     ],
 )
@@ -92,6 +94,14 @@ def test_long_codes_keep_their_own_names():
     columns = Categorical().prepare(pd.DataFrame({"code": [1234567, 1234568, np.nan]})).columns
     described = columns.decode({"chances": np.array([[0.25, 0.75]])})
     assert described["code=1234567"] == 0.25 and described["code=1234568"] == 0.75
+
+
+def test_codes_that_floats_would_merge_stay_apart():
+    accounts = [9007199254740993000 + i for i in (0, 1, 2, 0)]
+    frame = pd.DataFrame({"code": ["1.1", "1.10", "01", "001"], "account": accounts})
+    schema = Categorical().bind(frame)
+    assert [len(levels) for levels in schema.levels] == [4, 3]
+    assert schema.cells(schema.numbers(frame)).tolist() == frame.to_numpy().tolist()
 
 
 def test_bad_families_are_named():

@@ -5,6 +5,7 @@ import pickle
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse, stats
 from scipy.special import gammaln, logsumexp, softmax
@@ -155,3 +156,13 @@ def test_in_a_pipeline(num_topics, x64):
 def test_bad_input(X, options, message):
     with pytest.raises(ValueError, match=message):
         PoweredLDA(**options).fit(X)
+
+
+def test_feature_names_are_checked():
+    frame = pd.DataFrame(pdp_jax.datasets.documents(60, 2, 100, 40)[0].toarray()).add_prefix("w")
+    model = pdp_jax.PoweredLDA(2, num_sweeps=4).fit(frame)
+    assert model.feature_names_in_.tolist() == list(frame)
+    for method in (model.transform, model.score_samples, model.score):
+        with pytest.raises(ValueError, match="same order"):
+            method(frame.iloc[:, ::-1])
+    assert not hasattr(model.fit(frame.to_numpy()), "feature_names_in_")

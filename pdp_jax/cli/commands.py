@@ -1,8 +1,9 @@
 """What each subcommand does."""
 
 import sys
+import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,9 @@ import pandas as pd
 
 import pdp_jax
 from pdp_jax import checks, plots
-from pdp_jax.cli import columns, outputs, tables
+from pdp_jax.cli import columns, messages, outputs, tables
 from pdp_jax.cli.main import model_options
+from pdp_jax.cli.notation import Notation
 from pdp_jax.likelihoods.mixed import KINDS
 from pdp_jax.metrics import against, agreement
 from pdp_jax.problem import ONLY_FOR
@@ -30,8 +32,7 @@ def example(args: Namespace) -> None:
 def fit(args: Namespace) -> None:
     """Fit one model."""
     table, heading = _begin(args, outputs.FIT_FILES)
-    options = _options(args, table) | {"method": args.method, "discount": args.discount}
-    result = outputs.checkpointed(args, partial(pdp_jax.fit, table.values, **options))
+    result = _run(pdp_jax.fit, args, table, discount=args.discount)
     report = result.summary() + against(table.labels, result.labels)
     files = {
         "labels.csv": outputs.label_table(result),
@@ -45,8 +46,7 @@ def fit(args: Namespace) -> None:
 def sweep(args: Namespace) -> None:
     """Fit each r. The `cluster` column of labels.csv is that of the best."""
     table, heading = _begin(args, outputs.FIT_FILES)
-    options: Any = _options(args, table) | {"method": args.method, "labels": table.labels}
-    results = outputs.checkpointed(args, partial(pdp_jax.sweep, table.values, **options))
+    results = _run(pdp_jax.sweep, args, table, labels=table.labels)
     each = list(zip(args.r, results, strict=True))
     best = args.r[results.best_index]
     report = f"{results}\n\nThe data favour r = {best:g}:\n{results.best.summary()}"
@@ -68,16 +68,19 @@ def compare(args: Namespace) -> None:
     """Fit one model by both methods, and score them on rows that neither sees."""
     checks.scalar("--held-out", args.held_out, "at least 0 and below 1")
     table, heading = _begin(args, outputs.COMPARISON_FILES)
-    rng = np.random.default_rng(checks.count("seed", args.seed, 0))
+    rng = np.random.default_rng(checks.count("--seed", args.seed, 0))
     held = rng.permutation(len(table.values)) < int(args.held_out * len(table.values))
+    seen, unseen = table.values[~held], table.values[held]
 
     def fitted(method: str, other: str) -> FitResult:
-        options = {k: v for k, v in _options(args, table).items() if k not in ONLY_FOR[other]}
-        return pdp_jax.fit(table.values[~held], method=method, discount=args.discount, **options)
+        with messages.translated(args, seen.index, seen.columns):
+            options = {k: v for k, v in _options(args, table).items() if k not in ONLY_FOR[other]}
+            return pdp_jax.fit(seen, method=method, discount=args.discount, **options)
 
     # The variational fit goes first, because it refuses some values of r.
     variational, gibbs = fitted("variational", "gibbs"), fitted("gibbs", "variational")
-    comparison = pdp_jax.compare(gibbs, variational, table.values[held] if held.any() else None)
+    with messages.translated(args, unseen.index, unseen.columns):
+        comparison = pdp_jax.compare(gibbs, variational, unseen if held.any() else None)
     report, scores = (
         f"Fitted {(~held).sum():,} rows and held out {held.sum():,}\n\n",
         comparison.table(),
@@ -93,9 +96,7 @@ def compare(args: Namespace) -> None:
         print(f"\n{report}")
     else:
         contents = scores, comparison.figure(), f"{heading}\n{report}\n"
-        outputs.publish(
-            args.out,
-            outputs.COMPARISON_FILES,
+        outputs.Destination(args.out, outputs.COMPARISON_FILES, args.overwrite).publish(
             dict(zip(outputs.COMPARISON_FILES, contents, strict=True)),
             report,
         )
@@ -107,12 +108,14 @@ def predict(args: Namespace) -> None:
     fitted = fitted.best if isinstance(fitted, pdp_jax.SweepResult) else fitted
     data = fitted._table("predict")
     kinds = fitted.column_kinds
-    text = [
+    coded = [  # Longer codes than these are matched by their digits.
         name
         for name, levels in zip(data.titles, data.levels, strict=True)
-        if levels and all(isinstance(level, str) for level in levels)
+        if levels and not any(isinstance(level, str) or abs(level) >= 2**53 for level in levels)
     ]
-    frame = tables.load(args, text)
+    notation = Notation.of(args)
+    source = tables.load(args, notation.decimal)
+    frame = source.cells
     if data.names is None:  # The fit of an array knows its columns only by their places.
         if frame.shape[1] != data.width:
             raise ValueError(
@@ -120,23 +123,25 @@ def predict(args: Namespace) -> None:
                 f"and {args.file} has {list(frame.columns)}"
             )
         frame.columns = data.titles
-    values = columns.choose(frame, list(kinds), None, kinds).values
+    absent = {name.casefold(): name for name in kinds if name not in frame.columns}
+    frame.columns = [name if name in kinds else absent.get(name.casefold(), name) for name in frame]
+    values = columns.choose(source, notation, list(kinds), None, kinds, coded).values
     values = values.reindex(columns=data.titles)
-    outputs.reserve(args.out, outputs.PREDICTION_FILES, args.file, args.overwrite)
-    chances = fitted.predict_proba(values)
+    out = outputs.Destination(args.out, outputs.PREDICTION_FILES, args.overwrite)
+    out.reserve(args.file)
+    with messages.translated(args, values.index, values.columns):
+        chances, scores = fitted.predict_proba(values), fitted.score_samples(values)
     found = pd.DataFrame(
         {
             "cluster": chances.argmax(1),
             "certainty": chances.max(1).round(3),
-            "log_density": fitted.score_samples(values).round(4),
+            "log_density": scores.round(4),
         },
-        frame.index,
+        source.keys,
     )
     sizes = ", ".join(map(str, np.bincount(found["cluster"], minlength=fitted.num_clusters)))
     report = f"{columns.heading(values[list(kinds)], kinds, {})}\nRows in each cluster: {sizes}"
-    outputs.publish(
-        args.out, outputs.PREDICTION_FILES, {"predictions.csv": found.reset_index()}, report
-    )
+    out.publish({"predictions.csv": found.reset_index()}, report)
 
 
 def _options(args: Namespace, table: columns.Table) -> dict[str, Any]:
@@ -148,13 +153,32 @@ def _options(args: Namespace, table: columns.Table) -> dict[str, Any]:
     }
 
 
-def _begin(args: Namespace, names: Sequence[str]) -> tuple[columns.Table, str]:
+def _run[Result](
+    function: Callable[..., Result], args: Namespace, table: columns.Table, **more: Any
+) -> Result:
+    """`fit` or `sweep`, whose report names the dropped columns."""
+    with messages.translated(args, table.values.index, table.values.columns):
+        warnings.filterwarnings("ignore", "column .* is dropped")
+        options = _options(args, table) | more
+        return outputs.checkpointed(
+            args, partial(function, table.values, method=args.method, **options)
+        )
+
+
+def read_table(args: Namespace) -> columns.Table:
+    """The columns that the arguments choose, from the file that they name."""
     named = [(name, kind) for kind in KINDS for name in getattr(args, kind) or ()]
     if len(dict(named)) < len(named):
         raise ValueError("a column is named twice among --real, --categorical and --count")
-    table = columns.choose(tables.load(args), args.columns, args.labels, dict(named))
+    notation = Notation.of(args)
+    source = tables.load(args, notation.decimal)
+    return columns.choose(source, notation, args.columns, args.labels, dict(named))
+
+
+def _begin(args: Namespace, names: Sequence[str]) -> tuple[columns.Table, str]:
+    table = read_table(args)
     if args.out is not None:
-        outputs.reserve(args.out, names, args.file, args.overwrite)
+        outputs.Destination(args.out, names, args.overwrite).reserve(args.file)
     heading = columns.heading(table.values, table.kinds, table.skipped)
     print(heading, flush=True)
     return table, heading
@@ -169,7 +193,7 @@ def _finish(
     fits: list[FitResult],
     titles: list[str],
 ) -> None:
-    files["labels.csv"].insert(0, table.values.index.name, table.values.index)
+    files["labels.csv"].insert(0, table.keys.name, table.keys)
     files["clusters.png"] = plots.fitted_figure(fits, titles)
     files["summary.txt"] = f"{heading}\n{report}\n"
-    outputs.publish(args.out, outputs.FIT_FILES, files, report)
+    outputs.Destination(args.out, outputs.FIT_FILES, args.overwrite).publish(files, report)

@@ -7,13 +7,16 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pdp_jax import memory
 lazy from pdp_jax.cli import commands, running, text_commands
 
 CHECKPOINT = "checkpoint.npz"
 _INTERRUPTED = 130
+_FORMATS = "CSV or TSV with a header row (or its .gz, .bz2, .xz or .zst), .xlsx, .parquet"
 _LABELS = "true labels, used only to score the result"
 
 
@@ -28,6 +31,15 @@ def _numbers(text: str) -> list[float]:
         raise argparse.ArgumentTypeError(f"expected numbers like 0.5,1.0; got {text!r}") from None
 
 
+def _separator(text: str) -> str:
+    sep = "\t" if text in ("\\t", "tab") else text
+    if len(sep) != 1 or sep in '"\r\n':
+        raise argparse.ArgumentTypeError(
+            f"expected one character, such as ';' or '\\t'; got {text}"
+        )
+    return sep
+
+
 def _add_output(add: Callable[..., Any], required: bool) -> None:
     add("--out", type=Path, required=required, metavar="DIR", help="the folder for the results")
     add("--overwrite", action="store_true", help="replace earlier results in DIR")
@@ -40,15 +52,25 @@ def _add_files(parser: argparse.ArgumentParser, source: str, needs_out: bool = T
     _add_output(parser.add_argument, needs_out)
 
     add = parser.add_argument_group("table").add_argument
-    add("--sep", help="default: the header's commonest of comma, semicolon and tab")
+    add("--sep", type=_separator, help="default: a tab, semicolon or comma, by the header")
     add("--encoding", default="utf-8-sig", help="default: UTF-8")
     add("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
+    add(
+        "--quotes",
+        choices=["text", "multiline"],
+        help="quotes are ordinary text; or they do join lines that look like rows",
+    )
+    add("--sheet", metavar="NAME", help="of an .xlsx file; default: the only one with cells")
     return add
 
 
 def _add_table(parser: argparse.ArgumentParser, needs_out: bool = True) -> Any:
-    add = _add_files(parser, "CSV or TSV with a header row, .parquet or .npy", needs_out)
-    add("--decimal", choices=[".", ","], default=".", metavar="MARK", help="'.' (default) or ','")
+    add = _add_files(parser, f"{_FORMATS}, .npy, or - for standard input", needs_out)
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' (default) or ','")
+    add("--thousands", choices=[",", ".", " ", "'"], metavar="MARK", help="default: none")
+    repeated: Any = {"action": "append", "default": [], "metavar": "TEXT"}
+    add("--missing", **repeated, help="marks a missing cell, such as ? or -999; may be repeated")
+    add("--unit", **repeated, help="stands beside numbers, such as $ or kg; may be repeated")
     return add
 
 
@@ -73,7 +95,7 @@ def _add_numbers(parser: argparse.ArgumentParser, needs_out: bool = True) -> Non
 
 
 def _add_texts(parser: argparse.ArgumentParser) -> None:
-    add = _add_files(parser, "a CSV file with a column of text, or a folder of text files")
+    add = _add_files(parser, f"{_FORMATS}, - for standard input, or a folder of text files")
     add("--labels", metavar="COLUMN", help=_LABELS)
     add("--text", metavar="COLUMN", help="default: the only column of text")
     add(
@@ -97,6 +119,7 @@ def _add_model(parser: argparse.ArgumentParser, one_method: bool = True) -> None
         add("--method", choices=["gibbs", "variational"], default="gibbs", help="default: gibbs")
     for name, only in (("chains", "gibbs; "), ("warmup", "gibbs; "), ("samples", "")):
         add(f"--num-{name}", type=int, metavar="N", help=f"{only}default: by the number of rows")
+    add("--thin", type=int, metavar="N", help="gibbs; keep every Nth draw; default: by size")
     add("--max-steps", type=int, metavar="N", help="variational; default: 1000")
     add("--seed", type=int, default=0, help="default: 0")
 
@@ -104,11 +127,12 @@ def _add_model(parser: argparse.ArgumentParser, one_method: bool = True) -> None
 def model_options(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `fit` that every clustering command passes on."""
     names = "r", "alpha", "law", "max_clusters", "order", "seed"
-    lengths = "num_chains", "num_warmup", "num_samples", "max_steps"
+    lengths = "num_chains", "num_warmup", "num_samples", "thin", "max_steps"
     return {name: getattr(args, name) for name in names + lengths} | {"progress": not args.quiet}
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
+    """The arguments of every command."""
     parser = argparse.ArgumentParser(
         prog="pdp-jax", description="Cluster tables and texts with a Powered Dirichlet Process."
     )
@@ -203,10 +227,11 @@ def run() -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
-    args = _parser().parse_args(argv)
+    args = make_parser().parse_args(argv)
+    warn_once = cache(lambda text: print(f"warning: {text}", file=sys.stderr))
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
+        with warnings.catch_warnings(), memory.guarded("use fewer rows, or a larger device"):
+            warnings.showwarning = lambda text, *_, **__: warn_once(str(text))
             _dispatch(args)
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         print(f"pdp-jax: error: {error}", file=sys.stderr)

@@ -1,15 +1,17 @@
 """The files that a command writes. None is replaced unasked, and none is left half-written."""
 
+import os
 import tempfile
 from argparse import Namespace
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from pdp_jax import files
 from pdp_jax.checkpoints import ForeignCheckpoint
 from pdp_jax.cli.main import CHECKPOINT
 from pdp_jax.results import FitResult
@@ -29,43 +31,72 @@ TOPIC_FILES = ("topics.csv", "document_topics.csv", "topics.txt")
 COMPARISON_FILES = ("comparison.csv", "comparison.png", "comparison.txt")
 
 
-def reserve(folder: Path, names: Sequence[str], source: Path, overwrite: bool) -> None:
-    """Fail now, and not after the fit, if the results could not be written to `folder`."""
-    present = [name for name in names if (folder / name).exists()]
-    if any((folder / name).samefile(source) for name in present):
-        raise ValueError(f"the results would replace the input, {source}; choose another --out")
-    if present and not overwrite:
-        raise ValueError(
-            f"{folder} already holds {', '.join(present)}; change --out, or give --overwrite"
-        )
-    folder.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=folder).close()
+class Destination(NamedTuple):
+    """A folder, the names that a command owns in it, and whether it may replace such files."""
+
+    folder: Path
+    names: Sequence[str]
+    overwrite: bool
+
+    def _present(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if os.path.lexists(self.folder / name)]
+
+    def reserve(self, source: Path) -> None:
+        """Fail now, and not after the fit, if the results could not be written."""
+        present = self._present(self.names)
+        for path in (self.folder / name for name in present):
+            if path.exists() and source.exists() and path.samefile(source):
+                raise ValueError(
+                    f"the results would replace the input, {source}; choose another --out"
+                )
+            if path.is_dir():
+                raise ValueError(f"cannot write {path}: it is a folder; choose another --out")
+        if present and not self.overwrite:
+            raise ValueError(
+                f"{self.folder} already holds {', '.join(present)}; "
+                "change --out, or give --overwrite"
+            )
+        with files.writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.folder).close()
+
+    def write(self, contents: Mapping[str, Any]) -> None:
+        """Write every file aside, then move them all into place."""
+        with files.writing(self.folder):
+            temporary = tempfile.TemporaryDirectory(dir=self.folder, prefix=".partial-")
+        with temporary:
+            aside = Path(temporary.name)
+            for name, content in contents.items():
+                with files.writing(self.folder / name):
+                    _store(content, aside / name)
+            if not self.overwrite and (appeared := self._present(contents)):
+                kept = aside.rename(self.folder / aside.name.replace(".partial", "results", 1))
+                raise ValueError(
+                    f"{', '.join(appeared)} appeared in {self.folder} during the run, and only "
+                    f"--overwrite replaces a file; the results are in {kept}"
+                )
+            for name in self.names:
+                with files.writing(self.folder / name):
+                    if name in contents:
+                        files.move(aside / name, self.folder / name)
+                    elif self.overwrite:  # It would describe an earlier run.
+                        (self.folder / name).unlink(missing_ok=True)
+
+    def publish(self, contents: Mapping[str, Any], report: str) -> None:
+        """`write`, then print the report and what was written."""
+        self.write(contents)
+        print(f"\n{report}\n\nWrote {', '.join(contents)} to {self.folder}")
 
 
-def write(folder: Path, names: Sequence[str], contents: Mapping[str, Any]) -> None:
-    """Write every file aside, then move them all into place, and remove the rest of `names`."""
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as aside:
-        for name, content in contents.items():
-            path = Path(aside, name)
-            if isinstance(content, str):
-                path.write_text(content, encoding="utf-8")
-            elif isinstance(content, Figure):
-                content.savefig(path, dpi=110)
-            elif isinstance(content, pd.DataFrame):
-                content.to_csv(path, index=False)
-            else:
-                content.save(path)
-        for name in names:
-            if name in contents:
-                Path(aside, name).replace(folder / name)
-            else:  # It would describe an earlier run.
-                (folder / name).unlink(missing_ok=True)
-
-
-def publish(folder: Path, names: Sequence[str], contents: Mapping[str, Any], report: str) -> None:
-    """`write`, then print the report and what was written."""
-    write(folder, names, contents)
-    print(f"\n{report}\n\nWrote {', '.join(contents)} to {folder}")
+def _store(content: Any, path: Path) -> None:
+    if isinstance(content, str):
+        path.write_text(content, encoding="utf-8")
+    elif isinstance(content, Figure):
+        content.savefig(path, dpi=110)
+    elif isinstance(content, pd.DataFrame):
+        content.to_csv(path, index=False)
+    else:
+        content.save(path)
 
 
 def as_text(cell: str) -> str:

@@ -16,7 +16,8 @@ def run(args: Namespace) -> None:
         raise ValueError(f"--data must be a folder; got {args.data}")
     name = args.config.stem + "-quick" * args.quick
     folder, names = args.out or Path("results"), [f"{name}.{end}" for end in ("csv", "txt", "png")]
-    outputs.reserve(folder, names, args.config, args.overwrite)
+    out = outputs.Destination(folder, names, args.overwrite)
+    out.reserve(args.config)
     outcome = experiment(Context(args.data, not args.quiet))
     shown = outcome.table if outcome.shown is None else outcome.shown
     lines = [
@@ -27,4 +28,4 @@ def run(args: Namespace) -> None:
     ]
     report = "\n".join(lines)
     contents = zip(names, (outcome.table, f"{report}\n", outcome.figure), strict=True)
-    outputs.publish(folder, names, {name: c for name, c in contents if c is not None}, report)
+    out.publish({name: c for name, c in contents if c is not None}, report)

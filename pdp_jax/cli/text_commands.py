@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 import pdp_jax
-from pdp_jax.cli import outputs, texts
+from pdp_jax import checks
+from pdp_jax.cli import messages, outputs, texts
 from pdp_jax.cli.main import model_options
 from pdp_jax.cli.texts import Texts
 from pdp_jax.metrics import against
@@ -34,7 +35,8 @@ def documents(args: Namespace) -> None:
         discount=args.discount,
         **model_options(args),
     )
-    result = cast(pdp_jax.DocumentResult, outputs.checkpointed(args, run))
+    with messages.translated(args, corpus.texts.index):
+        result = cast(pdp_jax.DocumentResult, outputs.checkpointed(args, run))
     clusters = pd.DataFrame({"cluster": range(result.num_clusters), "size": result.sizes})
     titles = [f"Cluster {k}, {size:,} documents" for k, size in enumerate(result.sizes)]
     columns, entries = _describe(
@@ -42,7 +44,7 @@ def documents(args: Namespace) -> None:
     )
     labels = outputs.label_table(result).assign(empty=result.empty)
     files = {
-        "labels.csv": labels.set_index(corpus.texts.index).reset_index(),
+        "labels.csv": labels.set_index(corpus.keys).reset_index(),
         "clusters.csv": clusters.assign(**columns),
     }
     _finish(
@@ -61,9 +63,10 @@ def topics(args: Namespace) -> None:
     settings = {
         name: getattr(args, name) for name in ("num_topics", "r", "alpha", "beta", "num_sweeps")
     }
-    model = pdp_jax.PoweredLDA(**settings, random_state=args.seed, progress=not args.quiet).fit(
-        corpus.counts
-    )
+    seed = checks.count("--seed", args.seed, 0)
+    model = pdp_jax.PoweredLDA(**settings, random_state=seed, progress=not args.quiet)
+    with messages.translated(args, corpus.texts.index):
+        model.fit(corpus.counts)
     shares, length = model.document_topics_, corpus.counts.sum(1)
     overall = length @ shares / length.sum()
     # A share counts for less in a text too short to be sure of it.
@@ -79,7 +82,7 @@ def topics(args: Namespace) -> None:
             {"topic": range(len(overall)), "share": overall.round(4), **columns}
         ),
         "document_topics.csv": pd.DataFrame(
-            {"topic": shares.argmax(1), "empty": model.empty_, **each}, corpus.texts.index
+            {"topic": shares.argmax(1), "empty": model.empty_, **each}, corpus.keys
         ).reset_index(),
     }
     report = f"{len(overall)} topics at r = {args.r:g}" + against(corpus.labels, shares.argmax(1))
@@ -88,7 +91,7 @@ def topics(args: Namespace) -> None:
 
 def _begin(args: Namespace, names: Sequence[str]) -> Texts:
     corpus = texts.read(args)
-    outputs.reserve(args.out, names, args.file, args.overwrite)
+    outputs.Destination(args.out, names, args.overwrite).reserve(args.file)
     print(corpus.heading, flush=True)
     return corpus
 
@@ -97,7 +100,7 @@ def _describe(
     corpus: Texts, titles: list[str], words: list[list[str]], typical: list[np.ndarray]
 ) -> tuple[dict[str, list[str]], list[str]]:
     """Columns for a table of the groups, and a paragraph on each."""
-    index, entries = corpus.texts.index, []
+    index, entries = corpus.keys, []
     for title, top, rows in zip(titles, words, typical, strict=True):
         starts = (" ".join(corpus.texts.iloc[row].split()) for row in rows)
         excerpts = (
@@ -125,4 +128,4 @@ def _finish(
     files[name] = "\n".join([corpus.heading, "\n\n".join(paragraphs), ""])
     rest = len(paragraphs) - 1 - _MAX_PRINTED
     shown = paragraphs[: 1 + _MAX_PRINTED] + [f"... and {rest} more in {name}"] * (rest > 0)
-    outputs.publish(args.out, names, files, "\n\n".join(shown))
+    outputs.Destination(args.out, names, args.overwrite).publish(files, "\n\n".join(shown))

@@ -1,35 +1,71 @@
 """Read texts from a column of a table or from a folder, and count their words."""
 
-import re
 from argparse import Namespace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import regex
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from pdp_jax import checks
-from pdp_jax.cli import columns, outputs, tables
+from pdp_jax.cli import columns, delimited, outputs, tables
+
+# Unlike in `re`, \w takes in the vowel signs and joiners that many scripts write inside words.
+_WORD = regex.compile(
+    r"""
+    [\p{L}\p{N}_]
+    (?: \w
+      | [\N{MIDDLE DOT}\N{HEBREW PUNCTUATION GERESH}\N{HEBREW PUNCTUATION GERSHAYIM}] (?=\p{L})
+      | (?<=[\p{Cyrillic}\p{Hebrew}]) ['"\N{RIGHT SINGLE QUOTATION MARK}] (?=\p{L})
+    )+
+    | [\p{Hangul}\p{Han}]  # Here one character is a syllable or a word.
+    """,
+    regex.VERBOSE,
+)
+# Soft hyphens, marks of direction and the like, and Armenian's marks of tone.
+_SILENT = regex.compile(
+    r"[[\p{Default_Ignorable_Code_Point}\u055b\u055c\u055e]--[\u200b-\u200d]]", regex.V1
+)
+_LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]|[\p{Hangul}\p{Han}]")
+
+
+class _Found(NamedTuple):
+    texts: pd.Series
+    keys: pd.Index
+    labels: np.ndarray | None
+    source: str
 
 
 class Texts(NamedTuple):
-    """Documents, indexed by "line" or "file"; their counts; and a heading on what was read."""
+    """Documents, their counts, and a heading on what was read.
+
+    The index of `texts` and the `keys` are as in `tables.Source`, or else both name each "file".
+    """
 
     texts: pd.Series
+    keys: pd.Index
     labels: np.ndarray | None
     counts: sparse.csr_array
     vocabulary: list[str]
     heading: str
 
 
+def words(text: str) -> list[str]:
+    """Runs of two or more letters or digits, with the marks that belong to them."""
+    return _WORD.findall(_SILENT.sub("", text))
+
+
 def read(args: Namespace) -> Texts:
     """The texts that the arguments name."""
-    texts, labels, source = _from_folder(args) if args.file.is_dir() else _from_table(args)
+    texts, keys, labels, source = _from_folder(args) if args.file.is_dir() else _from_table(args)
     least = checks.count("--min-documents", args.min_documents)
     stop_words = None if args.stop_words == "none" else args.stop_words
-    vectorizer = CountVectorizer(stop_words=stop_words, min_df=least)
+    vectorizer = CountVectorizer(
+        tokenizer=words, token_pattern=None, stop_words=stop_words, min_df=least
+    )
     try:
         counts = sparse.csr_array(vectorizer.fit_transform(texts.str.normalize("NFKC")))
     except ValueError:
@@ -41,10 +77,10 @@ def read(args: Namespace) -> Texts:
         f"Read {len(texts):,} documents {source}: "
         f"{counts.sum():,} tokens of {counts.shape[1]:,} words\n"
     )
-    return Texts(texts, labels, counts, list(vectorizer.get_feature_names_out()), heading)
+    return Texts(texts, keys, labels, counts, list(vectorizer.get_feature_names_out()), heading)
 
 
-def _from_folder(args: Namespace) -> tuple[pd.Series, None, str]:
+def _from_folder(args: Namespace) -> _Found:
     if args.text or args.labels:
         raise ValueError(
             f"--text and --labels name columns of a table, but {args.file} is a folder"
@@ -70,8 +106,9 @@ def _from_folder(args: Namespace) -> tuple[pd.Series, None, str]:
         )
     index = pd.Index([outputs.as_text(name.as_posix()) for name in names], name="file")
     texts = pd.Series([_text(args.file / name, args.encoding) for name in names], index)
-    return (
+    return _Found(
         texts,
+        index,
         None,
         f"named {args.pattern}" + f" (and skipped {skipped:,} other files)" * bool(skipped),
     )
@@ -83,27 +120,30 @@ def _text(path: Path, encoding: str) -> str:
         if "\0" in text:
             raise UnicodeError("it holds null bytes")
     except (UnicodeError, LookupError) as error:
-        raise tables.undecodable(path, encoding, error) from None
+        raise delimited.undecodable(path, encoding, error) from None
     return text
 
 
-def _from_table(args: Namespace) -> tuple[pd.Series, np.ndarray | None, str]:
-    # A text such as "NA" or "None" is a document like any other.
-    frame = tables.read(
-        args.file, args.sep, ".", args.encoding, args.skip_rows, dtype=str, keep_default_na=False
+def _from_table(args: Namespace) -> _Found:
+    frame, keys, _ = tables.load(args)
+    columns.check_names(frame, [args.text] if args.text else frame.columns)
+    name, labels = (
+        args.text or _only_text(frame, args.labels),
+        columns.true_labels(frame, args.labels),
     )
-    columns.check_names(frame, args.text and [args.text], args.labels)
-    phrases = [name for name in frame if name != args.labels and _has_phrases(frame[name])]
-    if not args.text and (len(phrases) != 1 or phrases[0].startswith("Unnamed: ")):
+    return _Found(frame[name].astype("str").fillna(""), keys, labels, f"from column {name!r}")
+
+
+def _only_text(frame: pd.DataFrame, labels: str | None) -> str:
+    phrases = [name for name in frame if name != labels and _has_phrases(frame[name])]
+    if len(phrases) != 1 or phrases[0].startswith(tables.UNNAMED):
         raise ValueError(
             f"give --text to say which column holds the documents; the header has "
             f"{list(frame.columns)} (see --skip-rows and --sep)"
         )
-    name = args.text or phrases[0]
-    labels = frame[args.labels].to_numpy() if args.labels else None
-    return frame[name].fillna("").rename_axis("line"), labels, f"from column {name!r}"
+    return phrases[0]
 
 
 def _has_phrases(column: pd.Series) -> bool:
-    cells = column.fillna("").str.strip()
-    return any(re.search(r"\s", cell) and re.search(r"[^\W\d]{2}", cell) for cell in cells)
+    cells = column.astype("str").dropna().str.strip()
+    return any(_LETTERS.search(cell) for cell in cells[cells.str.contains(r"\s")])

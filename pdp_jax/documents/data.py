@@ -10,7 +10,7 @@ from scipy import sparse
 lazy from sklearn.feature_extraction.text import TfidfTransformer
 lazy from sklearn.utils.extmath import randomized_svd
 
-from pdp_jax import checks
+from pdp_jax import checks, inputs
 from pdp_jax.counts import as_counts, fingerprints, lengths, warn_of_empty
 from pdp_jax.documents.corpus import Corpus
 from pdp_jax.documents.families import CompoundMultinomial, Multinomial
@@ -25,9 +25,11 @@ class Documents:
     """Counts in the caller's order, with the attributes of a `Dataset` that results need."""
 
     columns = Columns()
+    names: list[str] | None = None
 
     def __init__(self, X: Any, family: Multinomial) -> None:
         self.counts = counts = as_counts(X)
+        self.names = inputs.column_names(X)
         self.empty = warn_of_empty(counts)
         self.num_rows, self.width = counts.shape
         self.identity = fingerprints(counts)[:, None].astype(np.float64)
@@ -63,7 +65,13 @@ class Documents:
         return 0.0
 
     def encode(self, X: Any) -> sparse.csr_array:
-        """New documents, checked against the vocabulary."""
+        """New documents, checked against the vocabulary. Data frames are matched by name."""
+        names = inputs.column_names(X)
+        if names and self.names and names != self.names:
+            places = {name: place for place, name in enumerate(names)}
+            if missing := [name for name in self.names if name not in places]:
+                raise ValueError(f"X lacks {len(missing):,} fitted words, such as {missing[:5]}")
+            return as_counts(X, self.width)[:, [places[name] for name in self.names]]
         return as_counts(X, self.width)
 
     @cached_property

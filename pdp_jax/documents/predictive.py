@@ -69,8 +69,10 @@ class DocumentPredictive:
         draws, self._base = _affordable(data, draws, 1024), data.base
         self._keys, num_slots = _keys(len(draws.labels), 1), slots_for(draws.labels)
         self._states = _restored(_keys(len(self._keys)), data.unshuffled, draws, num_slots)
-        owner = np.concatenate([owners(labels, draw, num_slots) for draw in draws.labels])
-        self._occupied = np.ravel(self._states.sizes) > 0
+        # Documents without words neither make a slot a cluster nor say which one it is.
+        labels, worded = labels[~data.empty], np.asarray(draws.labels)[:, ~data.empty]
+        owner = np.concatenate([owners(labels, draw, num_slots) for draw in worded])
+        self._occupied = np.ravel([np.bincount(draw, minlength=num_slots) for draw in worded]) > 0
         shape = len(owner), labels.max() + 1
         self._owned = sparse.csr_array((np.ones(len(owner)), (np.arange(len(owner)), owner)), shape)
 

@@ -22,8 +22,8 @@ class DocumentResult(FitResult):
     """A `FitResult` whose rows are documents.
 
     Attributes:
-        empty: (N,) mask of the documents with no words. Only the prior speaks for them, so they
-            are labelled 0, and their certainty is that cluster's share of the documents.
+        empty: (N,) mask of the documents with no words. They count in no cluster's size. Only the
+            prior speaks for them, so they are labelled 0, with that cluster's share as certainty.
     """
 
     def __init__(self, *parts: Any) -> None:
@@ -31,7 +31,18 @@ class DocumentResult(FitResult):
         self.empty: np.ndarray = self._data.empty
         labels, self.labels = self.labels, np.zeros_like(self.labels)
         self.labels[~self.empty] = largest_first(labels[~self.empty])
-        self.certainty = np.where(self.empty, np.mean(self.labels == 0), self.certainty)
+        self.certainty = np.where(self.empty, self.sizes[0] / self.sizes.sum(), self.certainty)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """(K,) the number of documents in each cluster, without those that have no words."""
+        return np.bincount(self.labels[~self.empty])
+
+    def summary(self) -> str:
+        """A few lines on the clusters, and a table of what was learned."""
+        heading, _, rest = super().summary().partition("\n")
+        apart = f"; rows without words: {self.empty.sum():,}" if self.empty.any() else ""
+        return f"{heading}{apart}\n{rest}"
 
     def _chains_type(self) -> Any:
         return DocumentChains
@@ -56,8 +67,8 @@ class DocumentResult(FitResult):
         means = (self._members @ weights).toarray()[self.labels[weights.row], weights.col]
         nearness = np.bincount(weights.row, weights.data * means, len(self.labels))
         order = np.lexsort((-nearness, self.labels))
-        groups = np.split(order, np.cumsum(self.sizes)[:-1])
-        return [rows[~self.empty[rows]][:count] for rows in groups]
+        groups = np.split(order[~self.empty[order]], np.cumsum(self.sizes)[:-1])
+        return [rows[:count] for rows in groups]
 
     @cached_property
     def _predictive(self) -> Any:

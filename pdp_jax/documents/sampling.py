@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pdp_jax import checks, sampling
-from pdp_jax.chains import Chains
+from pdp_jax.chains import STATE_COPIES, Chains
 from pdp_jax.documents import kernel
 from pdp_jax.documents.corpus import Corpus
 from pdp_jax.documents.data import Documents
@@ -34,6 +34,11 @@ class DocumentChains(Chains):
     def _room(self, num_clusters: int) -> float:
         """Texts fall into many small clusters, and each new number of slots compiles again."""
         return max(_MIN_SLOTS, 2 * num_clusters, 2 * len(self.x) ** 0.5)
+
+    def _held_cells(self) -> int:
+        """Each state has a mask of the tokens, and a step counts every word in every slot."""
+        state = 2 * len(self.x) + len(self.x.tokens.words) // 4
+        return STATE_COPIES * len(self.seeds) * state + self.num_slots * len(self.x.base)
 
     def _batch_size(self) -> int:
         return 1

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +15,7 @@ from pdp_jax.notices import warn
 MAX_LEVELS = 100
 _MAX_GUESSED_COUNT = 100
 _FEW_ROWS = 10
+_GLANCE = 10_000
 
 
 def _frame(X: Any) -> pd.DataFrame:
@@ -29,7 +29,25 @@ def _frame(X: Any) -> pd.DataFrame:
 
 def _key(value: Any) -> str:
     """1, 1.0, True and "1" are one level, since files and gaps turn them into each other."""
-    return f"{float(value):.17g}" if isinstance(value, Real | np.bool_) else str(value)
+    if isinstance(value, int | np.integer | np.bool_):
+        return str(int(value))
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if float(value).is_integer() else repr(float(value))
+    return str(value)
+
+
+def mostly_numbers(cells: pd.Series, is_number: pd.Series) -> bool:
+    """Whether most cells are numbers, or most distinct ones, as when a mark fills many gaps."""
+    return bool(is_number.mean() >= 0.5 or is_number[~cells.duplicated()].mean() > 0.5)
+
+
+def merged_codes(cells: pd.Series, numbers: pd.Series) -> pd.Series:
+    """Two codes that differ, but not as `numbers`, such as 01 and 001; or else none."""
+    if cells.dtype.kind == "f" or numbers.head(_GLANCE).nunique() > MAX_LEVELS:
+        return cells[:0]
+    first = ~cells.duplicated() & cells.astype("str").str.fullmatch("[0-9]+")
+    codes, values = cells[first], numbers[first]
+    return codes[values.isin(values[values.duplicated()][:1])][:2]
 
 
 def kind_of(column: pd.Series) -> str:
@@ -42,7 +60,12 @@ def kind_of(column: pd.Series) -> str:
     if not isinstance(column.dtype, pd.CategoricalDtype):
         numbers = pd.to_numeric(cells, errors="coerce").astype(float)
         # A column of mostly numbers is real, so that its odd cells are reported.
-        if numbers.notna().mean() >= 0.5:
+        if mostly_numbers(cells, numbers.notna()):
+            if pair := merged_codes(cells, numbers).tolist():
+                raise ValueError(
+                    f"column {column.name} has {pair[0]!r} and {pair[1]!r}, which are the same as "
+                    f"numbers; give Mixed({{{column.name!r}: 'categorical'}}), or 'real'"
+                )
             return _numeric_kind(numbers, column.dtype.kind != "f" or len(cells) < len(column))
     distinct = cells.nunique()
     if distinct > MAX_LEVELS or (len(cells) >= _FEW_ROWS and distinct > len(cells) / 2):

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pdp_jax import checks
+from pdp_jax import checks, memory
 from pdp_jax.counts import as_counts, lengths, top_words, warn_of_empty
 from pdp_jax.notices import progress_bar
 from pdp_jax.topics import held_out, runs
@@ -61,31 +61,44 @@ class PoweredLDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def fit(self, X: Any, y: None = None) -> Self:
         """Learn topics from a (documents, words) matrix of counts, sparse or dense."""
-        self._fit_each(X, [self])
+        self._fit_each(X, self._counts(X, 1), [self])
         return self
 
     def sweep(self, X: Any, r: ArrayLike) -> list[Self]:
         """A fitted copy for each value of `r`. On a GPU they are one vmapped program."""
-        models = [clone(self).set_params(r=float(power)) for power in checks.powers(r)]
-        self._fit_each(X, models)
+        powers = checks.powers(r)
+        counts = self._counts(X, len(powers))
+        models = [clone(self).set_params(r=float(power)) for power in powers]
+        self._fit_each(X, counts, models)
         return models
 
-    def _fit_each(self, X: Any, models: Sequence[Self]) -> None:
+    def _counts(self, X: Any, num_fits: int) -> sparse.csr_array:
         counts = as_counts(X)
-        num_topics = checks.count("num_topics", self.num_topics)
+        runs.require_memory(counts, checks.count("num_topics", self.num_topics), num_fits)
+        return counts
+
+    def _fit_each(self, X: Any, counts: sparse.csr_array, models: Sequence[Self]) -> None:
+        num_topics = int(self.num_topics)
         beta = checks.scalar("beta", self.beta, "finite and positive")
         num_sweeps = checks.count("num_sweeps", self.num_sweeps)
         weights = np.stack([model._weights(counts) for model in models])
         empty = warn_of_empty(counts)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        with progress_bar(self.progress, num_sweeps * len(models), "sweeps") as bar:
+        with (
+            progress_bar(self.progress, num_sweeps * len(models), "sweeps") as bar,
+            memory.guarded(runs.REMEDY),
+        ):
             found = runs.learn(counts, weights, num_topics, beta, num_sweeps, seed, bar.update)
         for model, words, documents in zip(models, *found, strict=True):
             order = np.argsort(-words.sum(0), kind="stable")
             model.components_ = words.T[order] + beta
             model.document_topics_, model.empty_ = _shares(documents[:, order]), empty
-            model.n_features_in_, model._n_features_out = counts.shape[1], num_topics
-            model._seed = seed
+            model._n_features_out, model._seed = num_topics, seed
+            model._check_words(X, reset=True)
+
+    def _check_words(self, X: Any, reset: bool) -> None:
+        """Keep the number and any names of the columns, or check them, as scikit-learn does."""
+        validate_data(self, X, reset=reset, skip_check_array=True)
 
     def _weights(self, counts: sparse.csr_array) -> np.ndarray:
         r, longest = checks.scalar("r", self.r), max(lengths(counts).max(), 1)
@@ -100,11 +113,14 @@ class PoweredLDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def _given(self, X: Any) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
         check_is_fitted(self)
         counts = as_counts(X, self.n_features_in_)
+        self._check_words(X, reset=False)
+        runs.require_memory(counts, len(self.components_), 1)
         return counts, self._weights(counts), self.components_.T / self.components_.sum(1)
 
     def transform(self, X: Any) -> np.ndarray:
         """(D, K) mean share of each document's tokens in each topic; all 1 / K if it is empty."""
-        return _shares(runs.infer(*self._given(X), _TRANSFORM_SWEEPS, self._seed))
+        with memory.guarded(runs.REMEDY):
+            return _shares(runs.infer(*self._given(X), _TRANSFORM_SWEEPS, self._seed))
 
     def score_samples(self, X: Any) -> np.ndarray:
         """(D,) log probability of each document's sequence of words, given its length.
@@ -112,14 +128,15 @@ class PoweredLDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         It is a particle estimate, which errs on the low side with few `num_particles`.
         """
         num_particles = checks.count("num_particles", self.num_particles)
-        return held_out.log_probabilities(*self._given(X), num_particles, self._seed)
+        with memory.guarded(runs.REMEDY):
+            return held_out.log_probabilities(*self._given(X), num_particles, self._seed)
 
     def score(self, X: Any, y: None = None) -> float:
         """The log probability of the documents per word. It can be compared across r."""
         counts = as_counts(X)
         if not counts.nnz:
             raise ValueError("X has no words to score")
-        return float(self.score_samples(counts).sum() / counts.sum())
+        return float(self.score_samples(X).sum() / counts.sum())
 
     def perplexity(self, X: Any) -> float:
         """exp(-score)."""

@@ -12,10 +12,27 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from pdp_jax import memory
 from pdp_jax.counts import fingerprints
 from pdp_jax.topics import kernel
 from pdp_jax.topics.kernel import Labels
 from pdp_jax.topics.lanes import Lanes, lay_out
+
+REMEDY = "lower num_topics, or use fewer words, documents or values of r"
+_BYTES_PER_TOKEN = 40  # To lay the tokens out.
+_WORKING_BYTES, _KEPT_BYTES = 24, 16  # For each topic of each word and each document.
+
+
+def require_memory(counts: sparse.csr_array, num_topics: int, num_fits: int) -> None:
+    """Refuse topic models that cannot be held."""
+    cells = num_topics * sum(counts.shape)
+    memory.require(
+        _BYTES_PER_TOKEN * int(counts.sum()) + cells * (_WORKING_BYTES + _KEPT_BYTES * num_fits),
+        "Keeping {:,} topics for {:,} documents of {:,} words".format(
+            num_fits * num_topics, *counts.shape
+        ),
+        REMEDY,
+    )
 
 
 class Averages(NamedTuple):

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from pdp_jax import memory
 from pdp_jax.likelihoods.base import Likelihood, stats_size
 from pdp_jax.padding import pad_labels, pad_rows, padded_size
 from pdp_jax.priors.laws import Law
@@ -23,6 +24,7 @@ from pdp_jax.variational.state import VariationalInfo, VariationalState, grow
 _CALL_SECONDS = 1.0  # Ctrl-C and the progress bar wait for a compiled call to return.
 _CAPACITY = 32
 _TABLES = 24  # About so many (N, T) arrays are alive in a step.
+_STATE_COPIES = 4  # Before and after a call, on the host and on the device.
 
 
 class Run(NamedTuple):
@@ -83,7 +85,13 @@ def climb(
 
     def room_for(num_clusters: float) -> int:
         slots = max(MIN_SLOTS, 2 ** int(np.ceil(np.log2(num_clusters))))
-        return min(slots, laws.max_clusters or slots)
+        slots = min(slots, laws.max_clusters or slots)
+        memory.require(
+            _STATE_COPIES * count * slots * (2 * len(x) + size) * x.dtype.itemsize,
+            f"Running {count:,} variational fits with room for {slots:,} clusters",
+            "use fewer values of r or columns, give a smaller batch_size, or set max_clusters",
+        )
+        return slots
 
     num_slots, runs = room_for(1.25 * max(labels.max() + 1 for labels in starts)), []
     spread = Spread(count, x)
