@@ -27,6 +27,7 @@ spread.MEMORY_BUDGET = 1
 X, _ = pdp_jax.datasets.diamond(100)
 r = [0.0, 1.0, 1.5]
 noise, short = np.random.default_rng(0).normal(size=(100, 2)), {"num_warmup": 40, "num_samples": 20}
+short["moves"] = "collapsed"  # How runs are shared out does not depend on the moves.
 gibbs = pdp_jax.sweep(noise, r, 20.0, law="exchangeable", num_chains=1, init=[0] * 100, **short)
 variational = pdp_jax.sweep(X, r, method="variational")
 np.savez(

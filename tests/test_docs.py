@@ -4,7 +4,10 @@ import doctest
 import re
 from pathlib import Path
 
+import brief
 import pytest
+lazy import nbclient
+lazy import nbformat
 
 from pdp_jax.priors import distributions
 
@@ -23,7 +26,9 @@ def test_docstrings():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_page(page, capsys):
+@pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
+def test_page(page, capsys, monkeypatch):
+    brief.shorten(monkeypatch.setattr)
     exec("\n".join(EXAMPLES[page]), {"__name__": __name__})
     assert capsys.readouterr().out
 
@@ -31,9 +36,8 @@ def test_page(page, capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebook(path):
-    import nbclient
-    import nbformat
-
-    notebook = nbclient.execute(nbformat.read(path, 4))
+    notebook = nbformat.read(path, 4)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("import brief; brief.shorten()"))
+    nbclient.execute(notebook, cwd=str(ROOT / "tests"))
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)

@@ -12,9 +12,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 from test_fit import BASE, CENTERS, SHORT, TRUTH
 from test_tables import survey
+lazy import arviz
 
 import pdp_jax
-from pdp_jax import PoweredMixture, Stream, plots
+from pdp_jax import PoweredMixture, Stream, chains, plots
+from pdp_jax.variational import runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
 FRAME = pd.DataFrame(BASE, columns=["<script>", "$b^$"])
@@ -25,11 +27,18 @@ def model():
     return PoweredMixture(**SHORT).fit(FRAME)
 
 
+@pytest.fixture
+def one_height(monkeypatch):
+    """Pad small tables as BASE is padded, so that all of one width share a program."""
+    for module in (chains, runs):
+        monkeypatch.setattr(module, "padded_size", lambda num_rows, *_: max(num_rows, 320))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [SHORT, {"method": "variational"}], ids=["gibbs", "variational"]
 )
-def test_scikit_learns_checks(options):
+def test_scikit_learns_checks(options, one_height):
     outcomes = check_estimator(PoweredMixture(**options), on_skip=None)
     left = {each["check_name"] for each in outcomes if each["status"] != "passed"}
     assert len(outcomes) > 40 and left <= {"check_array_api_input"}
@@ -50,7 +59,7 @@ def test_estimator(model):
 
 
 @pytest.mark.slow
-def test_pipeline_and_grid_search():
+def test_pipeline_and_grid_search(one_height):
     pipeline = make_pipeline(StandardScaler(), PoweredMixture(method="variational"))
     search = GridSearchCV(pipeline, {"poweredmixture__max_clusters": [1, None]}, cv=2)
     with pytest.warns(pdp_jax.ClusterLimitWarning):
@@ -83,7 +92,7 @@ def test_partial_fit():
 
 
 @pytest.mark.slow
-def test_a_stream_of_many_new_clusters_and_one_of_a_mixed_table():
+def test_a_stream_of_many_new_clusters_and_one_of_a_mixed_table(one_height):
     rows, truth = pdp_jax.datasets.grid(3000, side=7)
     first = truth % 7 + truth // 7 < 4
     stream = Stream(pdp_jax.fit(rows[first], method="variational"))
@@ -101,8 +110,6 @@ def test_pictures_are_labelled(model, kind):
 
 
 def test_arviz_and_notebooks(model):
-    import arviz
-
     result = model.result_
     exported = result.to_arviz()
     np.testing.assert_array_equal(exported.posterior["r"], result.posterior["r"])

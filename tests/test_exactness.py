@@ -26,18 +26,21 @@ RUN = {
     "num_samples": 3000,
 }
 # The parallel sweep cannot run alone; test_gibbs.py checks it by itself, given K.
-each_mix = pytest.mark.parametrize(
-    "moves", [("collapsed",), ("split_merge",), None], ids=["collapsed", "split_merge", "default"]
-)
+MIXES = {"collapsed": ("collapsed",), "split_merge": ("split_merge",), "default": None}
+
+
+def _slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def _exact(law, *parameters):
     return oracles.posterior(lambda z: oracles.PRIORS[law](z, *parameters), LOG_LIKELIHOODS)
 
 
-@each_mix
-@pytest.mark.parametrize("law", ["sequential", "exchangeable"])
-def test_powered_laws(law, moves):
+@pytest.mark.parametrize("mix", MIXES)
+@pytest.mark.parametrize("law", ["sequential", _slow("exchangeable")])
+def test_powered_laws(law, mix):
+    moves = MIXES[mix]
     results = pdp_jax.sweep(POINTS, POWERS, 0.8, law=law, moves=moves, **RUN)
     for r, result in zip(POWERS, results, strict=True):
         assert_matches(result.draws, _exact(law, 0.8, r))
@@ -49,8 +52,9 @@ def test_powered_laws(law, moves):
         np.testing.assert_allclose(results.log_evidence, evidence - evidence.max(), atol=0.04)
 
 
-@each_mix
-def test_pitman_yor(moves):
+@pytest.mark.parametrize("mix", [_slow("collapsed"), _slow("split_merge"), "default"])
+def test_pitman_yor(mix):
+    moves = MIXES[mix]
     for discount in (0.0, 0.4):
         result = pdp_jax.fit(
             POINTS, None, 0.5, law="pitman-yor", discount=discount, moves=moves, **RUN
@@ -58,6 +62,7 @@ def test_pitman_yor(moves):
         assert_matches(result.draws, _exact("pitman-yor", 0.5, discount))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("law", "name"), [("sequential", "r"), ("pitman-yor", "discount")])
 def test_truncated_laws(law, name):
     with pytest.warns(pdp_jax.ClusterLimitWarning, match="max_clusters=3"):
@@ -140,6 +145,7 @@ class Poisson(pdp_jax.Likelihood):
         return jax.scipy.stats.poisson.logpmf(row[0], parameters)
 
 
+@pytest.mark.slow
 def test_a_users_likelihood():
     def marginal(rows):
         before = np.cumsum(rows) - rows[:, 0]
@@ -155,7 +161,7 @@ def test_a_users_likelihood():
     assert np.exp(result.score_samples(np.arange(60))).sum() == pytest.approx(1, abs=1e-3)
 
 
-@pytest.mark.parametrize("law", ["exchangeable", "pitman-yor"])
+@pytest.mark.parametrize("law", ["exchangeable", _slow("pitman-yor")])
 def test_learned_parameters_match_quadrature(law):
     name, values = ("r", np.linspace(-0.9, 2.9, 20))
     log_weights = stats.norm.logpdf(values, 1, 0.5)
@@ -179,7 +185,7 @@ def test_learned_parameters_match_quadrature(law):
 
 @pytest.mark.parametrize(
     "moves",
-    [pytest.param(("collapsed",), marks=pytest.mark.slow), None],
+    [_slow(("collapsed",)), None],
     ids=["collapsed", "default"],
 )
 def test_padded_rows(moves, monkeypatch):

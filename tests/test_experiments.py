@@ -93,7 +93,7 @@ def test_the_recipe_samples_the_exchangeable_posterior():
 def test_quick_mode(name, tmp_path):
     more = []
     if name in ("figure4", "topics", "held_out"):
-        places = pdp_jax.datasets.blobs(200, num_columns=2, num_clusters=3)[0] * 1e5
+        places = pdp_jax.datasets.blobs(300, num_columns=2, num_clusters=3)[0] * 1e5
         pd.DataFrame(places, columns=["east_m", "north_m"]).to_csv(tmp_path / "antoni.csv")
         counts, label = pdp_jax.datasets.documents(100, 3, 100, 30)
         parts = {key: getattr(counts, key) for key in ("data", "indices", "indptr", "shape")}

@@ -97,6 +97,7 @@ def test_one_row_and_identical_rows():
         np.testing.assert_allclose(result.means, rows[:1])
 
 
+@pytest.mark.slow
 def test_predictive_density_of_one_column_integrates_to_one():
     result = fit([-3.1, -2.8, -2.5, -2.5, 0.2, 4.0, 4.1, 4.4, 4.9, 5.0])
     grid = np.sinh(np.linspace(-9, 9, 8001))

@@ -59,7 +59,11 @@ def test_parallel_sweep_alone_is_exact_given_the_number_of_clusters(name, make, 
 
 
 @pytest.mark.parametrize(
-    ("name", "make"), [("sequential", SequentialLaw), ("exchangeable", ExchangeableLaw)]
+    ("name", "make"),
+    [
+        ("sequential", SequentialLaw),
+        pytest.param("exchangeable", ExchangeableLaw, marks=pytest.mark.slow),
+    ],
 )
 def test_scan_in_blocks_and_kept_to_small_clusters_is_exact(name, make, monkeypatch):
     monkeypatch.setattr(collapsed, "_BLOCK_CELLS", 1)

@@ -20,6 +20,7 @@ from numpyro.infer.util import potential_energy
 from oracles import NIW, POINTS
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score
+lazy import arviz
 
 import pdp_jax
 from pdp_jax import Collapsed, Gaussian, PDPGibbs, PoweredDirichletProcess
@@ -252,8 +253,6 @@ def test_relabel_undoes_any_renumbering():
 
 @pytest.mark.slow
 def test_numpyros_tools():
-    import arviz
-
     mcmc = sampler(PDPGibbs(lines), num_chains=2, chain_method="sequential")
     fields = ("potential_energy", "num_steps", "accept_prob", "hmc_state.adapt_state.step_size")
     with warnings.catch_warnings():

@@ -205,7 +205,8 @@ def test_a_latent_for_each_point_under_pitman_yor():
     assert_matches(np.asarray(run(PDPGibbs(model), num_samples=3000)["z"]), exact)
 
 
-@pytest.mark.parametrize("slots", [None, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("slots", [None, 3])
 def test_collapsed_with_learned_r(slots):
     def model(x):
         r = numpyro.sample("r", dist.Normal(1.0, 0.5))

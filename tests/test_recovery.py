@@ -20,6 +20,16 @@ def _distant(width, size):
     return _blobs(np.random.default_rng(1).normal(0, 3, (3, width)), size)
 
 
+def assert_median(score, least):
+    """The median over five seeds reaches `least` once three of them do, so the rest are spared."""
+    scores = []
+    for seed in range(5):
+        scores.append(score(seed))
+        if sum(value >= least for value in scores) == 3:
+            return
+    pytest.fail(f"the median of {scores} is below {least}")
+
+
 def _stripes():
     rows, truth = _blobs([[0, 10 * k] for k in range(6)], 150)
     return rows * [5, 0.15] @ [[0.8, 0.6], [-0.6, 0.8]], truth
@@ -38,8 +48,7 @@ def _stripes():
 )
 def test_median_of_five_seeds(data, least):
     rows, truth = data()
-    scores = [adjusted_rand_score(truth, fit(rows, seed=seed).labels) for seed in range(5)]
-    assert np.median(scores) >= least
+    assert_median(lambda seed: adjusted_rand_score(truth, fit(rows, seed=seed).labels), least)
 
 
 @pytest.mark.parametrize(
@@ -53,8 +62,11 @@ def test_median_of_five_seeds(data, least):
 )
 def test_variational_median_of_five_seeds(data, least):
     rows, truth = data()
-    fits = [fit(rows, method="variational", seed=seed) for seed in range(5)]
-    assert np.median([adjusted_rand_score(truth, result.labels) for result in fits]) >= least
+
+    def score(seed):
+        return adjusted_rand_score(truth, fit(rows, method="variational", seed=seed).labels)
+
+    assert_median(score, least)
 
 
 @pytest.mark.parametrize("method", ["gibbs", "variational"])

@@ -101,6 +101,7 @@ def test_too_few_steps_warn():
     assert caught[0].filename == __file__
 
 
+@pytest.mark.slow
 def test_moves_find_the_clusters_whatever_the_slots():
     rows, truth = datasets.diamond(300)
     x, likelihood, _ = Gaussian().prepare(rows)
