@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_mutual_info_score
 lazy import tomotopy
 
 import pdp_jax
-from pdp_jax.spread import num_cores
+from pdp_jax.support.devices import num_cores
 from pdp_jax.topics.kernel import topic_weights
 from pdp_jax.topics.lanes import lay_out
 from pdp_jax.topics.runs import Chain

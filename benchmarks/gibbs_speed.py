@@ -15,7 +15,7 @@ from harness import RSS_UNIT, chain, cold_and_warm, fresh, peak_bytes, show
 from sklearn.metrics import adjusted_rand_score
 
 import pdp_jax
-from pdp_jax import diagnostics
+from pdp_jax.run import diagnostics
 
 CONFIG = tomllib.loads((Path(__file__).parent.parent / "configs" / "benchmark.toml").read_text())
 NO_PEER = "pylace was not run, so there is no ratio. Give --pylace a Python that has it."

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from pdp_jax import Gaussian, gibbs
-from pdp_jax.model import make_laws
-from pdp_jax.pytrees import take
+from pdp_jax.numerics.pytrees import take
+from pdp_jax.priors.arguments import make_laws
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 

@@ -16,7 +16,7 @@ from sklearn.datasets import load_iris
 import pdp_jax
 from pdp_jax.cli import commands, outputs
 from pdp_jax.cli.main import make_parser
-from pdp_jax.summary import num_summarized, summarize_draws
+from pdp_jax.partitions.summary import num_summarized, summarize_draws
 
 IMPORT = "import numpyro, time; t = time.time(); import pdp_jax; {}; print(time.time() - t)"
 

@@ -10,17 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pdp_jax import checks, inputs, memory
-from pdp_jax.documents.families import Multinomial
-from pdp_jax.documents.results import DocumentResult
+from pdp_jax.data.mixed import Mixed
+from pdp_jax.data.words import Multinomial
 from pdp_jax.likelihoods.base import Family
-from pdp_jax.likelihoods.mixed import Mixed
-from pdp_jax.problem import Options
-from pdp_jax.results import FitResult
-from pdp_jax.sweeps import SweepResult
-lazy from pdp_jax import approximating, sampling
-lazy from pdp_jax.documents import approximating as document_approximating
-lazy from pdp_jax.documents import sampling as document_sampling
+from pdp_jax.results.documents import DocumentResult
+from pdp_jax.results.fit import FitResult
+from pdp_jax.results.sweep import SweepResult
+from pdp_jax.run.problem import Options
+from pdp_jax.support import checks, inputs, memory
+lazy from pdp_jax.run import approximating, document_approximating, document_sampling, sampling
 
 _REMEDY = (
     "use fewer values of r, rows or columns, set max_clusters, or lower num_chains for Gibbs "

@@ -2,7 +2,7 @@
 
 from numpyro.infer import MCMC
 
-from pdp_jax import sampling
+from pdp_jax.run import sampling
 
 _MOST = 60
 

@@ -20,10 +20,10 @@ if cluster:
     address = f"127.0.0.1:{cluster[0]}"
     jax.distributed.initialize(address, 2, int(cluster[1]), coordinator_bind_address=address)
 import pdp_jax
-from pdp_jax import spread
+from pdp_jax.support import devices
 
 warnings.simplefilter("ignore", pdp_jax.ConvergenceWarning)
-spread.MEMORY_BUDGET = 1
+devices.MEMORY_BUDGET = 1
 X, _ = pdp_jax.datasets.diamond(100)
 r = [0.0, 1.0, 1.5]
 noise, short = np.random.default_rng(0).normal(size=(100, 2)), {"num_warmup": 40, "num_samples": 20}

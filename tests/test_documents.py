@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import pdp_jax
 from pdp_jax import CompoundMultinomial, Multinomial
-from pdp_jax.documents.data import Documents
+from pdp_jax.data.documents import Documents
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
 

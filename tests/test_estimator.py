@@ -15,8 +15,8 @@ from test_tables import survey
 lazy import arviz
 
 import pdp_jax
-from pdp_jax import PoweredMixture, Stream, chains, plots
-from pdp_jax.variational import runs
+from pdp_jax import PoweredMixture, Stream, plots
+from pdp_jax.run import chains, runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
 FRAME = pd.DataFrame(BASE, columns=["<script>", "$b^$"])

@@ -12,8 +12,8 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import pdp_jax
-from pdp_jax import chains
-from pdp_jax.summary import variation_of_information
+from pdp_jax.partitions.summary import variation_of_information
+from pdp_jax.run import chains
 
 POWERS = [-0.5, 0.0, 0.5, 1.0, 1.5]
 LOG_LIKELIHOODS = oracles.log_likelihoods(POINTS)

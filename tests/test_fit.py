@@ -12,7 +12,9 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import pdp_jax
-from pdp_jax import Gaussian, chains, fit, spread, sweep
+from pdp_jax import Gaussian, fit, sweep
+from pdp_jax.run import chains
+from pdp_jax.support import devices
 
 CENTERS = np.array([[0, 0], [8, 0], [0, 8]])
 TRUTH = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], 100))
@@ -178,7 +180,7 @@ def test_sweep_table_and_extreme_powers():
 @pytest.mark.slow
 def test_sweep_in_batches_equals_single_fits(monkeypatch):
     single = fit(BASE, 0.5, 1.0, **SHORT)
-    monkeypatch.setattr(spread, "MEMORY_BUDGET", 600_000)
+    monkeypatch.setattr(devices, "MEMORY_BUDGET", 600_000)
     results = sweep(BASE, [1.2, 0.5], 1.0, **SHORT)
     # Batches round differently, so an occasional chain parts ways.
     assert (results[1].draws == single.draws).all((1, 2)).sum() >= 2

@@ -7,10 +7,11 @@ import oracles
 import pytest
 from scipy import special, stats
 
-from pdp_jax import Gaussian, variates
+from pdp_jax import Gaussian
 from pdp_jax.likelihoods.base import summarize
-from pdp_jax.pytrees import take
-from pdp_jax.special import log_rising, whitener
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.pytrees import take
+from pdp_jax.numerics.special import log_rising, whitener
 
 
 def _random_problem(width, resolution=None):

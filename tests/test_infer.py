@@ -24,11 +24,11 @@ lazy import arviz
 
 import pdp_jax
 from pdp_jax import Collapsed, Gaussian, PDPGibbs, PoweredDirichletProcess
-from pdp_jax.branching import when
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.infer import layout, probes
 from pdp_jax.infer.density import Density
 from pdp_jax.infer.laplace import Fit
+from pdp_jax.numerics.branching import when
 
 KEY = jax.random.key(0)
 TRUTH = np.arange(90) % 3

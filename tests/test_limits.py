@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import pdp_jax
-from pdp_jax import chains, memory
 from pdp_jax.cli.main import main
+from pdp_jax.run import chains
+from pdp_jax.support import memory
 
 ROWS = np.random.default_rng(0).normal(size=(60, 40))
 COUNTS = pdp_jax.datasets.documents(40, 2, 50, 20)[0]

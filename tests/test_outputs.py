@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pdp_jax import storage
 from pdp_jax.cli import commands
 from pdp_jax.cli.main import main
 from pdp_jax.cli.outputs import Destination
+from pdp_jax.storage import archive as storage
 
 NAMES = ("a.txt", "b.txt", "c.txt")
 

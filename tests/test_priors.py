@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.special import gammaln
 
 from pdp_jax import ExchangeablePoweredProcess, PitmanYorProcess, PoweredDirichletProcess
-from pdp_jax.partitions import ranks
+from pdp_jax.partitions.counting import ranks
 
 POWERS = np.array([-3, -0.5, 0, 0.5, 1, 1.5, 20])
 PRIORS = {

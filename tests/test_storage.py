@@ -11,7 +11,9 @@ from test_exactness import Poisson
 from test_fit import BASE
 
 import pdp_jax
-from pdp_jax import chains, fit, load, storage
+from pdp_jax import fit, load
+from pdp_jax.run import chains
+from pdp_jax.storage import archive as storage
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
 RUN = {"num_warmup": 60, "num_samples": 40, "thin": 3}

@@ -3,9 +3,9 @@ import oracles
 import pytest
 from sklearn.metrics import mutual_info_score
 
-from pdp_jax import diagnostics
-from pdp_jax.metrics import agreement
-from pdp_jax.summary import summarize_draws, variation_of_information
+from pdp_jax.partitions.metrics import agreement
+from pdp_jax.partitions.summary import summarize_draws, variation_of_information
+from pdp_jax.run import diagnostics
 
 
 def _loss(labels, draws):

@@ -12,10 +12,10 @@ from scipy.special import gammaln, logsumexp, softmax
 
 import pdp_jax
 from pdp_jax import Categorical, Gaussian, Mixed, Poisson, StudentT, variational
-from pdp_jax.likelihoods.base import summarize
+from pdp_jax.likelihoods.base import cells_of, summarize
 from pdp_jax.likelihoods.discrete import CONCENTRATION_PRIOR, LOG_GRID
 from pdp_jax.likelihoods.wishart import Parameters
-from pdp_jax.pytrees import take
+from pdp_jax.numerics.pytrees import take
 
 nan = np.nan
 REALS = np.array([[0, 0.1, 0.3], [0.9, -0.4, 1], [2.5, 1.2, 1.9], [-0.9, 0.5, -1], [1.6, 0.9, 0]])
@@ -188,7 +188,7 @@ def test_predictives_are_differences_of_marginals():
         labels = jax.numpy.zeros(5, int)
         empty = jax.tree.map(lambda a: jax.numpy.zeros_like(a)[None], likelihood.statistics(x[0]))
         parameters = jax.vmap(likelihood.sample_parameters)(key[None], empty)
-        whole = likelihood.complete(key, parameters, x, labels)
+        whole = cells_of(likelihood).complete(key, parameters, x, labels)
 
         def at(others):
             rest = take(summarize(likelihood, whole, (np.arange(5) >= others) * 1, 1), 0)
@@ -216,8 +216,8 @@ def test_latent_cells_follow_their_conditionals_in_every_chunk():
 
     @jax.jit
     def run(x, labels):
-        scores = likelihood.scores("log_likelihood", parameters, x)[0]
-        rows = likelihood.complete(jax.random.key(0), parameters, x, labels)
+        scores = cells_of(likelihood).likelihood_scores(parameters, x)[0]
+        rows = cells_of(likelihood).complete(jax.random.key(0), parameters, x, labels)
         return scores, rows[:, :3], jax.vmap(likelihood.statistics)(rows).mass
 
     scores, rows, weights = map(np.asarray, run(x, np.zeros_like(which)))

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 import pdp_jax
 from pdp_jax import PoweredLDA
-from pdp_jax.counts import as_counts
+from pdp_jax.support.counts import as_counts
 from pdp_jax.topics import held_out, kernel, lanes, runs
 
 COUNTS, TRUTH = pdp_jax.datasets.documents(150, 3, 200)

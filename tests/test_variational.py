@@ -14,9 +14,10 @@ from sklearn.metrics import adjusted_rand_score
 
 import pdp_jax
 from pdp_jax import Gaussian, PoweredDirichletProcess, compare, datasets, variational
-from pdp_jax.problem import Options, Problem
-from pdp_jax.variational import kernel, runs
-from pdp_jax.variational.readings import Reading
+from pdp_jax.run import runs
+from pdp_jax.run.problem import Options, Problem
+from pdp_jax.run.readings import Reading
+from pdp_jax.variational import kernel
 
 CENTERS = np.array([[0, 0], [8, 0], [0, 8]])
 TRUTH = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], 100))

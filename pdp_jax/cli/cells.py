@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pdp_jax.cli.notation import GAPS, Notation
-from pdp_jax.likelihoods.schema import MAX_LEVELS, merged_codes, mostly_numbers
+from pdp_jax.data.schema import MAX_LEVELS, merged_codes, mostly_numbers
 
 NUMBER_LIKE = (
     "[-+\N{MINUS SIGN}(]?[^\\w\\s]?\\s?-?\\d"

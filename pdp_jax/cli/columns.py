@@ -12,8 +12,8 @@ from pdp_jax.cli import cells
 from pdp_jax.cli.cells import Column, place
 from pdp_jax.cli.notation import Notation
 from pdp_jax.cli.tables import UNNAMED, Source
-from pdp_jax.likelihoods.mixed import KINDS
-from pdp_jax.likelihoods.schema import MAX_LEVELS, kind_of
+from pdp_jax.data.mixed import KINDS
+from pdp_jax.data.schema import MAX_LEVELS, kind_of
 
 _ID = re.compile(r"(?i:(.*[ _.-])?id|id[ _.-].*|index|row|unnamed: \d+)|.*[a-z]I[dD]")
 _LABEL = re.compile(r"(?i)(.*[ _.-])?(label|class|cluster|target)")

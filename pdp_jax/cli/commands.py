@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 import pdp_jax
-from pdp_jax import checks, plots
+from pdp_jax import plots
 from pdp_jax.cli import columns, messages, outputs, tables
 from pdp_jax.cli.main import model_options
 from pdp_jax.cli.notation import Notation
-from pdp_jax.likelihoods.mixed import KINDS
-from pdp_jax.metrics import against, agreement
-from pdp_jax.problem import ONLY_FOR
-from pdp_jax.results import FitResult
+from pdp_jax.data.mixed import KINDS
+from pdp_jax.partitions.metrics import against, agreement
+from pdp_jax.results.fit import FitResult
+from pdp_jax.run.problem import ONLY_FOR
+from pdp_jax.support import checks
 
 
 def example(args: Namespace) -> None:

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pdp_jax import memory
+from pdp_jax.support import memory
 lazy from pdp_jax.cli import commands, running, text_commands
 
 CHECKPOINT = "checkpoint.npz"

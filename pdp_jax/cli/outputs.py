@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pdp_jax import files
-from pdp_jax.checkpoints import ForeignCheckpoint
 from pdp_jax.cli.main import CHECKPOINT
-from pdp_jax.results import FitResult
+from pdp_jax.results.fit import FitResult
+from pdp_jax.run.checkpoints import ForeignCheckpoint
+from pdp_jax.support import files
 
 FIT_FILES = (
     "labels.csv",

@@ -13,9 +13,9 @@ import pyarrow as pa
 lazy from pyarrow import parquet
 lazy from python_calamine import CalamineError, CalamineWorkbook, CellError
 
-from pdp_jax import checks, inputs, memory
 from pdp_jax.cli import delimited
 from pdp_jax.cli.delimited import Record
+from pdp_jax.support import checks, inputs, memory
 
 UNNAMED = "Unnamed: "
 _REMEDY = "in Python, pass a mapped .npy array to fit with method='variational'"

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 import pdp_jax
-from pdp_jax import checks
 from pdp_jax.cli import messages, outputs, texts
 from pdp_jax.cli.main import model_options
 from pdp_jax.cli.texts import Texts
-from pdp_jax.metrics import against
+from pdp_jax.partitions.metrics import against
+from pdp_jax.support import checks
 
 _NUM_TYPICAL = 3
 _MAX_PRINTED = 30

@@ -10,8 +10,8 @@ import regex
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
-from pdp_jax import checks
 from pdp_jax.cli import columns, delimited, outputs, tables
+from pdp_jax.support import checks
 
 # Unlike in `re`, \w takes in the vowel signs and joiners that many scripts write inside words.
 _WORD = regex.compile(

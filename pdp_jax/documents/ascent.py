@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import entr
 
-from pdp_jax import blocks
-from pdp_jax.blocks import Block
 from pdp_jax.documents.corpus import Corpus
 from pdp_jax.documents.model import Cells, Counts, WordModel
+from pdp_jax.numerics import blocks
+from pdp_jax.numerics.blocks import Block
 from pdp_jax.priors.laws import Law
 from pdp_jax.variational import ascent, tally
 from pdp_jax.variational.ascent import Optimum, Summary

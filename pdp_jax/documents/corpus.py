@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
-from pdp_jax.counts import Tokens, lengths
-from pdp_jax.padding import round_up
-from pdp_jax.pytrees import Pytree
+from pdp_jax.numerics.pytrees import Pytree
+from pdp_jax.partitions.padding import round_up
+from pdp_jax.support.counts import Tokens, lengths
 
 CHUNK = 48
 

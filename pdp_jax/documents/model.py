@@ -13,11 +13,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import digamma
 
-from pdp_jax import variates
 from pdp_jax.documents.corpus import Bags, Corpus
-from pdp_jax.metropolis import random_walk
-from pdp_jax.pytrees import Pytree
-from pdp_jax.special import log_rising
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.metropolis import random_walk
+from pdp_jax.numerics.pytrees import Pytree
+from pdp_jax.numerics.special import log_rising
 
 # Each concentration has a gamma prior of this shape. Its mean is V for clusters.
 PRIOR_SHAPE = 0.5

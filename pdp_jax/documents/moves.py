@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, nn, random
 
-from pdp_jax import variates
 from pdp_jax.documents.corpus import Bags, Corpus
 from pdp_jax.documents.model import Counts, WordModel
 from pdp_jax.gibbs.anchors import choose_anchors
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.gibbs.visits import Turns, Visits, choose, relabel
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.pytrees import select
 from pdp_jax.priors.laws import Law
-from pdp_jax.pytrees import select
 
 
 def sweep(

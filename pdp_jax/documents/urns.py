@@ -11,11 +11,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
-from pdp_jax import partitions, variates
 from pdp_jax.documents.corpus import Bags, Corpus
 from pdp_jax.documents.model import Counts, WordModel
-from pdp_jax.predictive import Draws, log_shares
+from pdp_jax.numerics import variates
+from pdp_jax.partitions import counting
 from pdp_jax.priors.laws import Law
+from pdp_jax.scoring.predictive import Draws, log_shares
 
 _MASK_SWEEPS = 8
 
@@ -39,7 +40,7 @@ def restore(key: Array, corpus: Corpus, draw: Draws, num_slots: int) -> tuple[Ur
 
     drawn = lax.fori_loop(0, _MASK_SWEEPS, redraw, model.first_mask(corpus))
     counts = Counts.of(corpus, drawn, labels, num_slots)
-    return Urns(counts, partitions.sizes(labels, num_slots), law, model), drawn
+    return Urns(counts, counting.sizes(labels, num_slots), law, model), drawn
 
 
 def _read[Tree](

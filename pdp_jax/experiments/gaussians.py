@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import pdp_jax
 from pdp_jax.experiments import Context, Outcome, mean_and_error, with_errors
 from pdp_jax.experiments.recipe import Recipe
-from pdp_jax.metrics import agreement
+from pdp_jax.partitions.metrics import agreement
 from pdp_jax.plots import draw_points
 
 _DESIGNS = ("density", "diamond", "grid")

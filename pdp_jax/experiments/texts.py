@@ -13,7 +13,7 @@ from scipy import sparse
 import pdp_jax
 from pdp_jax.experiments import Context, Outcome, mean_and_error, with_errors
 from pdp_jax.experiments.gaussians import Published
-from pdp_jax.metrics import agreement
+from pdp_jax.partitions.metrics import agreement
 
 
 def _newsgroups(context: Context) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import variates
 from pdp_jax.likelihoods.base import Likelihood, Stats, block_size, densities, score, stats_size
-from pdp_jax.pytrees import take
-from pdp_jax.special import running_sum
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.pytrees import take
+from pdp_jax.numerics.special import running_sum
 
 _GROWTH = 2
 

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdp_jax import variates
 from pdp_jax.gibbs.state import Assignment
+from pdp_jax.numerics import variates
 
 
 def drawn_by_cluster(anchors: Array) -> Array:

@@ -6,24 +6,33 @@ with the same uniforms. The result is that of visiting them one by one.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax.branching import when
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.gibbs.visits import Turns, Visits, choose, relabel
-from pdp_jax.likelihoods.base import Likelihood, Stats, score, stats_size
+from pdp_jax.likelihoods.base import Stats, Summed, score, stats_size
+from pdp_jax.numerics.branching import when
+from pdp_jax.numerics.pytrees import select, take
 from pdp_jax.priors.laws import Law
-from pdp_jax.pytrees import select, take
 
 _BLOCK_CELLS = 2048
 _MIN_BLOCK = 16
 _MAX_BLOCK = 128
 _COPY_COST = 16
+
+
+class Scanned(Summed, Protocol):
+    """The methods of a `Likelihood` that the scan uses."""
+
+    def combine(self, stats: Stats, other: Stats, sign: int = 1) -> Stats: ...
+    def both_predictors(self, stats: Stats, /) -> tuple[Any, Any]: ...
+    def log_predictive(self, predictor: Any, row: Array, /) -> Array: ...
+    def log_member_predictive(self, predictor: Any, row: Array, /) -> Array: ...
 
 
 class _Clusters(NamedTuple):
@@ -35,11 +44,11 @@ class _Clusters(NamedTuple):
     inside: Any
 
 
-def _clusters(likelihood: Likelihood, sizes: Array, stats: Stats) -> _Clusters:
+def _clusters(likelihood: Scanned, sizes: Array, stats: Stats) -> _Clusters:
     return _Clusters(sizes, stats, *jax.vmap(likelihood.both_predictors)(stats))
 
 
-def _scores(likelihood: Likelihood, clusters: _Clusters, rows: Array, homes: Array) -> Array:
+def _scores(likelihood: Scanned, clusters: _Clusters, rows: Array, homes: Array) -> Array:
     """(T, C) log predictive densities of rows in the slots `homes`, each given the other rows."""
     outside = score(likelihood.log_predictive, clusters.outside, rows)
     if stats_size(likelihood, rows) > _COPY_COST * len(outside):
@@ -51,7 +60,7 @@ def _scores(likelihood: Likelihood, clusters: _Clusters, rows: Array, homes: Arr
 
 
 def _visit_block(
-    law: Law, likelihood: Likelihood, x: Array, small: int | None, clusters: _Clusters, turns: Turns
+    law: Law, likelihood: Scanned, x: Array, small: int | None, clusters: _Clusters, turns: Turns
 ) -> tuple[_Clusters, Visits]:
     rows, old = x[turns.points], turns.old
     index = jnp.arange(len(old))
@@ -91,7 +100,7 @@ def _visit_block(
 def sweep(
     key: Array,
     law: Law,
-    likelihood: Likelihood,
+    likelihood: Scanned,
     x: Array,
     assignment: Assignment,
     stats: Stats,

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from pdp_jax.metropolis import random_walk
+from pdp_jax.numerics.metropolis import random_walk
 from pdp_jax.priors.hyperpriors import HYPERPRIORS
 from pdp_jax.priors.laws import Law
 

@@ -9,20 +9,21 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from pdp_jax import checks
-from pdp_jax.branching import when
 from pdp_jax.gibbs import collapsed, hyper, parallel, split_merge
 from pdp_jax.gibbs.schedule import hyper_rounds, schedule
 from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
 from pdp_jax.likelihoods.base import (
     Likelihood,
     Stats,
+    cells_of,
     stats_size,
     summarize,
     summarize_observed,
 )
+from pdp_jax.numerics.branching import when
 from pdp_jax.priors.distributions import PartitionDistribution, as_law
 from pdp_jax.priors.laws import Law
+from pdp_jax.support import checks
 
 SWEEPS = ("collapsed", "parallel")
 WARMUP_ADAPT = 0.3
@@ -55,10 +56,10 @@ def init(
     labels = jnp.asarray(lax.optimization_barrier(labels))  # XLA is slow to fold constants.
     stats, rows = summarize_observed(likelihood, x, labels, num_slots), None
     likelihood = likelihood.initialize(stats)
-    if likelihood.latent:
+    if cells_of(likelihood).latent:
         keys = jax.random.split(jax.random.key(0), num_slots + 1)
         parameters = jax.vmap(likelihood.sample_parameters)(keys[1:], stats)
-        rows = likelihood.complete(keys[0], parameters, x, labels)
+        rows = cells_of(likelihood).complete(keys[0], parameters, x, labels)
         stats = summarize(likelihood, rows, labels, num_slots)
     assignment, tuning = Assignment.of(labels, num_slots), first_tuning(learn, x.dtype)
     return GibbsState(assignment, stats, prior, likelihood, tuning, tuple(learn), rows=rows)
@@ -87,7 +88,7 @@ def step(
         resample_likelihood: False holds the likelihood's hyperparameters still. Static.
     """
     assignment, stats, law, likelihood = state.assignment, state.stats, state.law, state.likelihood
-    num_slots = assignment.num_slots
+    num_slots, cells = assignment.num_slots, cells_of(likelihood)
     work = schedule(moves, len(x), num_slots, stats_size(likelihood, x))
     tuned = {name: jnp.exp(value) for name, value in state.tuning.items()}
     keys = jax.random.split(key, 4 + num_slots + work.split_rounds)
@@ -108,14 +109,14 @@ def step(
 
     parameters = jax.vmap(likelihood.sample_parameters)(slot_keys, stats)
     if work.parallel:
-        scores = partial(likelihood.scores, "log_likelihood", parameters, used=assignment.sizes > 0)
+        scores = partial(cells.likelihood_scores, parameters, used=assignment.sizes > 0)
         moved, acceptance["parallel"] = parallel.sweep(
             keys[1], law, scores, x, assignment, tuned["parallel"]
         )
-        stats = stats if likelihood.latent else recounted(stats, assignment, moved)
+        stats = stats if cells.latent else recounted(stats, assignment, moved)
         assignment = moved
-    if likelihood.latent:  # The parallel sweep integrated them out, so they must be drawn next.
-        rows = likelihood.complete(jax.random.fold_in(keys[1], 1), parameters, x, assignment.labels)
+    if cells.latent:  # The parallel sweep integrated them out, so they must be drawn next.
+        rows = cells.complete(jax.random.fold_in(keys[1], 1), parameters, x, assignment.labels)
         state, stats = (
             state.replace(rows=rows),
             summarize(likelihood, rows, assignment.labels, num_slots),

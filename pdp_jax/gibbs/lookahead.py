@@ -13,8 +13,8 @@ from jax import Array
 from jax.scipy.special import logsumexp
 
 from pdp_jax.gibbs.state import Assignment
+from pdp_jax.numerics.special import running_sum
 from pdp_jax.priors.laws import Law, SequentialLaw
-from pdp_jax.special import running_sum
 
 
 class Lookahead(NamedTuple):

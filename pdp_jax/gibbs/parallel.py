@@ -5,12 +5,12 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdp_jax import variates
-from pdp_jax.branching import when
 from pdp_jax.gibbs.lookahead import lookahead, stretch_of
 from pdp_jax.gibbs.state import Assignment
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.branching import when
+from pdp_jax.numerics.pytrees import in_blocks, select
 from pdp_jax.priors.laws import Law
-from pdp_jax.pytrees import in_blocks, select
 
 _BLOCK_CELLS = 2**17
 _LOG_WEIGHT_RANGE = 30

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pdp_jax import checks
 from pdp_jax.priors.laws import ExchangeableLaw, Law
+from pdp_jax.support import checks
 
 MOVES = ("collapsed", "split_merge", "parallel")
 
@@ -36,15 +36,13 @@ def check_moves(moves: Sequence[str] | str | None) -> tuple[str, ...] | None:
     """The chosen moves in a fixed order, or an error if they cannot reach every partition."""
     if moves is None:
         return None
-    moves = (moves,) if isinstance(moves, str) else tuple(moves)
-    for move in moves:
-        checks.choice("each of moves", move, MOVES)
+    moves = checks.moves(moves, MOVES)
     if not set(moves) - {"parallel"}:
         raise ValueError(
             "moves must include 'split_merge' or 'collapsed': "
             "the parallel sweep alone never changes the number of clusters"
         )
-    return tuple(move for move in MOVES if move in moves)
+    return moves
 
 
 def schedule(

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import partitions, variates
 from pdp_jax.gibbs.allocation import allocate
 from pdp_jax.gibbs.anchors import choose_anchors, drawn_by_cluster, unopposed
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.likelihoods.base import Likelihood, Stats
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.pytrees import select, take
+from pdp_jax.partitions import counting
 from pdp_jax.priors.laws import Law
-from pdp_jax.pytrees import select, take
 
 _Carry = tuple[Array, Array, Array, Array]
 
@@ -64,7 +65,7 @@ def move(
     side = sides.side.at[held[:, 1]].set(1).at[held[:, 0]].set(0)
     moved = jnp.where(slot_side[labels] < 0, 2 * pair + side, 2 * num_pairs + pair)
     moved = jnp.where(pair < num_pairs, moved, 3 * num_pairs)
-    moved_ranks = partitions.ranks(moved, 3 * num_pairs + 1)
+    moved_ranks = counting.ranks(moved, 3 * num_pairs + 1)
     moved += num_slots
 
     chosen = drawn_by_cluster(anchors)

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdp_jax import partitions
 from pdp_jax.likelihoods.base import Likelihood, Stats
+from pdp_jax.numerics.pytrees import Pytree
+from pdp_jax.partitions import counting
 from pdp_jax.priors.laws import Law
-from pdp_jax.pytrees import Pytree
 
 
 class Assignment(NamedTuple):
@@ -23,8 +23,8 @@ class Assignment(NamedTuple):
     @classmethod
     def of(cls, labels: Array, num_slots: int) -> Assignment:
         """Count `labels`."""
-        ranks = jnp.where(labels < num_slots, partitions.ranks(labels, num_slots), -1)
-        return cls(labels, ranks, partitions.sizes(labels, num_slots))
+        ranks = jnp.where(labels < num_slots, counting.ranks(labels, num_slots), -1)
+        return cls(labels, ranks, counting.sizes(labels, num_slots))
 
     @property
     def num_slots(self) -> int:

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import logsumexp
 
-from pdp_jax import variates
-from pdp_jax.branching import when
 from pdp_jax.gibbs.lookahead import lookahead, stretch_of
 from pdp_jax.gibbs.state import Assignment
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.branching import when
+from pdp_jax.numerics.pytrees import in_blocks, select
 from pdp_jax.priors.laws import Law, SequentialLaw
-from pdp_jax.pytrees import in_blocks, select
 
 
 class Turns(NamedTuple):

@@ -10,8 +10,6 @@ from numpyro.infer import HMC
 from numpyro.infer.hmc import HMCState
 from numpyro.infer.util import initialize_model
 
-from pdp_jax import partitions
-from pdp_jax.branching import when
 from pdp_jax.gibbs.kernel import SWEEPS, WARMUP_ADAPT, tune
 from pdp_jax.gibbs.schedule import MOVES
 from pdp_jax.gibbs.state import Assignment
@@ -20,7 +18,9 @@ from pdp_jax.infer.density import Density
 from pdp_jax.infer.laplace import Snapshot
 from pdp_jax.infer.sites import Position
 from pdp_jax.infer.warmup import Course, Trials
-from pdp_jax.pytrees import select
+from pdp_jax.numerics.branching import when
+from pdp_jax.numerics.pytrees import select
+from pdp_jax.partitions import counting
 
 
 class PDPGibbsState(NamedTuple):
@@ -90,7 +90,7 @@ class Chain(NamedTuple):
         if layout.partition not in given and given.keys() & layout.slot_axes.keys():
             labels = density.table(position).argmax(1).astype(jnp.int32)
         if layout.max_clusters is None:
-            labels = partitions.by_first_appearance(labels, density.num_slots)
+            labels = counting.by_first_appearance(labels, density.num_slots)
 
         assignment, zero = Assignment.of(labels, density.num_slots), jnp.zeros((), jnp.int32)
         searching = bool(density.width and not given.keys() & {layout.partition, *layout.slot_axes})

@@ -13,9 +13,9 @@ from jax import Array
 from numpyro.distributions import Distribution, constraints
 from numpyro.primitives import Messenger
 
-from pdp_jax import checks, inputs
-from pdp_jax.branching import is_traced
 from pdp_jax.likelihoods.base import Family, Prepared, summarize
+from pdp_jax.numerics.branching import is_traced
+from pdp_jax.support import checks, inputs
 
 
 class Collapsed(Distribution):

@@ -16,13 +16,13 @@ from numpyro.distributions import ImproperUniform, constraints
 from numpyro.infer import HMC, init_to_feasible
 from numpyro.infer.hmc import HMCState
 
-from pdp_jax import variates
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.infer.density import Density, Terms, change
 from pdp_jax.infer.laplace import Fit
 from pdp_jax.infer.sites import Position
 from pdp_jax.likelihoods.base import summarize
-from pdp_jax.pytrees import select
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.pytrees import select
 
 
 def _target(shapes: dict[str, tuple[int, ...]], log_density: Callable[[Position], Array]) -> None:

@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import variates
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.infer import laplace
 from pdp_jax.infer.density import Density, change
 from pdp_jax.infer.laplace import Snapshot
 from pdp_jax.infer.sites import Position
-from pdp_jax.pytrees import select, take
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.pytrees import select, take
 
 MAX_POINTS = 128
 _SWAPS = 4

@@ -15,16 +15,17 @@ from jax.flatten_util import ravel_pytree
 from numpyro import distributions as dist
 from numpyro import handlers
 
-from pdp_jax import checks, partitions
-from pdp_jax.branching import is_traced
-from pdp_jax.diagnostics import SlowModelWarning
 from pdp_jax.infer.density import Density
 from pdp_jax.infer.kernel import PDPGibbs
 from pdp_jax.infer.layout import Layout
 from pdp_jax.infer.sites import Position
 from pdp_jax.likelihoods.base import expected_scores, summarize
-from pdp_jax.pytrees import take
-from pdp_jax.summary import overlaps, summarize_draws, variation_of_information
+from pdp_jax.numerics.branching import is_traced
+from pdp_jax.numerics.pytrees import take
+from pdp_jax.partitions import counting
+from pdp_jax.partitions.summary import overlaps, summarize_draws, variation_of_information
+from pdp_jax.support import checks
+from pdp_jax.support.notices import SlowModelWarning
 from pdp_jax.variational.kernel import check_likelihood
 
 _NUM_DRAWS = 40
@@ -175,7 +176,7 @@ def _sample(
 ) -> dict[str, Array]:
     labels = jax.random.categorical(keys[0], params["pdp_logits"])
     if frame.layout.max_clusters is None:
-        labels = partitions.by_first_appearance(labels, len(frame.slots))
+        labels = counting.by_first_appearance(labels, len(frame.slots))
     else:
         labels = jnp.asarray(frame.slots)[labels]
     position = frame.draw(keys[1], density, params)

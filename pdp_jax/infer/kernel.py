@@ -13,14 +13,14 @@ from numpyro.infer import HMC, NUTS
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from pdp_jax import checks
-from pdp_jax.branching import anywhere, is_traced, on_host
-from pdp_jax.diagnostics import ClusterLimitWarning
 from pdp_jax.gibbs.schedule import check_moves
 from pdp_jax.infer import continuous, layout, probes
 from pdp_jax.infer.chain import Chain, PDPGibbsState
 from pdp_jax.infer.collapsed import WithHyperpriors
 from pdp_jax.infer.density import Density
+from pdp_jax.numerics.branching import anywhere, is_traced, on_host
+from pdp_jax.support import checks
+from pdp_jax.support.notices import ClusterLimitWarning
 
 
 class _Setup(NamedTuple):

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import variates
 from pdp_jax.infer.density import Density
 from pdp_jax.infer.sites import Position
-from pdp_jax.pytrees import select
-from pdp_jax.special import log_det, whitener
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.pytrees import select
+from pdp_jax.numerics.special import log_det, whitener
 
 _MAX_DENSE = 32
 _DIAGONAL_PROBES = 16

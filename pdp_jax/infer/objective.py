@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from numpyro.infer.elbo import ELBO
 
-from pdp_jax import checks, partitions
-from pdp_jax.branching import anywhere
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.infer.density import Density
 from pdp_jax.infer.guide import Frame, PDPGuide
 from pdp_jax.infer.sites import Position
 from pdp_jax.likelihoods.base import summarize_soft
+from pdp_jax.numerics.branching import anywhere
+from pdp_jax.partitions import counting
+from pdp_jax.support import checks
 from pdp_jax.variational import bound, tally
 from pdp_jax.variational.tally import Bins
 
@@ -47,7 +48,7 @@ def _log_prior(key: Array, law: Any, weights: Array) -> Array:
 
     def rest() -> Array:
         labels = jax.random.categorical(key, jnp.log(lax.stop_gradient(weights)))
-        ranks = partitions.ranks(labels, num_open)
+        ranks = counting.ranks(labels, num_open)
         both = jax.tree.map(lambda *leaves: jnp.stack(leaves), law, inside)
         terms = jax.vmap(lambda law: law.log_terms(ranks))(both)
         return (terms[0] - terms[1]).sum()

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax.diagnostics import SlowModelWarning
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.infer.density import Density
 from pdp_jax.infer.sites import Position, along
-from pdp_jax.pytrees import select, take
+from pdp_jax.numerics.pytrees import select, take
+from pdp_jax.support.notices import SlowModelWarning
 
 _TRIALS = 6
 _TOLERANCE = 1e-4

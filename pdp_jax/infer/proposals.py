@@ -14,12 +14,13 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.stats import beta
 
-from pdp_jax import partitions, variates
 from pdp_jax.infer import laplace
 from pdp_jax.infer.density import Density
 from pdp_jax.infer.laplace import Fit, Snapshot
 from pdp_jax.infer.sites import Position
-from pdp_jax.pytrees import select, take
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.pytrees import select, take
+from pdp_jax.partitions import counting
 
 _REFINEMENTS = 3
 _TWIN_CHANCE = 0.4
@@ -132,7 +133,7 @@ def _apart(
         fit, slopes = laplace.fit(density, position, sides, start, floor, wanted)
         host = fit.center[groups.host]
         rows = groups.with_sides(fit.center, host, jnp.where(first, host, fit.center[groups.guest]))
-        sizes = partitions.sizes(sides, num_slots)
+        sizes = counting.sizes(sides, num_slots)
         odds = scene.odds(rows, jnp.log(sizes[groups.guest] / sizes[groups.host]))
 
         # Before there are two sides to compare, points go to the anchor that pulls the same way.

@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdp_jax import variates
-from pdp_jax.branching import when
 from pdp_jax.gibbs.anchors import choose_anchors, drawn_by_cluster, unopposed
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.infer import proposals
@@ -15,7 +13,9 @@ from pdp_jax.infer.density import Density, Terms, change
 from pdp_jax.infer.laplace import Snapshot
 from pdp_jax.infer.proposals import Groups
 from pdp_jax.infer.sites import Position
-from pdp_jax.pytrees import select
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.branching import when
+from pdp_jax.numerics.pytrees import select
 
 _Carry = tuple[Array, Assignment, Terms, Array]
 

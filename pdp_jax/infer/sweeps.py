@@ -6,18 +6,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdp_jax import gibbs, partitions, variates
+from pdp_jax import gibbs
 from pdp_jax.gibbs import collapsed, parallel
 from pdp_jax.gibbs.state import Assignment, GibbsState
 from pdp_jax.infer.density import Density, change
 from pdp_jax.infer.sites import Position
-from pdp_jax.likelihoods.base import Likelihood, summarize
-from pdp_jax.pytrees import select
+from pdp_jax.likelihoods.base import summarize
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.pytrees import Pytree, select
+from pdp_jax.partitions import counting
 
 _SCAN_POINTS = 48
 
 
-class _Lookup(Likelihood):
+class _Lookup(Pytree):
     """Lets the scan read a table: a row is a point's line, and a slot's statistic is its number."""
 
     def statistics(self, row: Array) -> None:
@@ -26,14 +28,11 @@ class _Lookup(Likelihood):
     def combine(self, stats: Array, other: None, sign: int = 1) -> Array:
         return stats
 
-    def predictor(self, stats: Array, *, normalized: bool = False) -> Array:
-        return stats
+    def both_predictors(self, stats: Array) -> tuple[Array, Array]:
+        return stats, stats
 
     def log_predictive(self, predictor: Array, row: Array) -> Array:
         return row[predictor]
-
-    def member_predictor(self, stats: Array) -> Array:
-        return stats
 
     log_member_predictive = log_predictive
 
@@ -99,8 +98,8 @@ def integrated(
     state, info = gibbs.step(step_key, state, x, moves=moves, resample_likelihood=False)
     # The step samples a partition and packs its slots; the site's value is a labelling.
     if law.max_clusters is None:
-        labels = partitions.by_first_appearance(state.labels, density.num_slots)
+        labels = counting.by_first_appearance(state.labels, density.num_slots)
     else:
         labels = jax.random.permutation(slot_key, density.num_slots).astype(jnp.int32)[state.labels]
-    sizes = partitions.sizes(labels, density.num_slots)
+    sizes = counting.sizes(labels, density.num_slots)
     return Assignment(labels, state.assignment.ranks, sizes), info.acceptance

@@ -8,7 +8,7 @@ import numpy as np
 
 from pdp_jax.infer import layout
 from pdp_jax.infer.kernel import PDPGibbs
-from pdp_jax.summary import num_summarized, overlaps, summarize_draws
+from pdp_jax.partitions.summary import num_summarized, overlaps, summarize_draws
 
 
 class Relabelled(NamedTuple):

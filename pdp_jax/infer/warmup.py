@@ -10,11 +10,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdp_jax import variates
-from pdp_jax.branching import when
 from pdp_jax.infer.density import Density
 from pdp_jax.infer.laplace import Snapshot
-from pdp_jax.pytrees import select
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.branching import when
+from pdp_jax.numerics.pytrees import select
 
 _MIN_MEAN_SIZE = 10
 _MIN_TRIAL, _MAX_TRIAL = 10, 200

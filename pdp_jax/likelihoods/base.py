@@ -1,9 +1,10 @@
 """The protocol for a conjugate cluster likelihood, and batched operations on any such one."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,9 @@ import numpy as np
 from jax import Array, lax
 from numpyro.distributions import Distribution
 
-from pdp_jax import blocks
-from pdp_jax.blocks import Block
-from pdp_jax.pytrees import Pytree
+from pdp_jax.numerics import blocks
+from pdp_jax.numerics.blocks import Block
+from pdp_jax.numerics.pytrees import Pytree
 
 Stats = Any
 """A pytree of sufficient statistics. All zeros stands for an empty cluster."""
@@ -64,28 +65,28 @@ class Family(Protocol):
         """Encode an (N, D) float64 array whose columns are called `names`."""
 
 
-class Likelihood(Pytree):
+class Likelihood(Pytree, ABC):
     """A distribution for the rows of one cluster, with a conjugate prior on its parameters.
 
     A subclass is a frozen dataclass whose fields are the hyperparameters. It must define the first
     four methods, each for one row and one cluster; the others have defaults.
     """
 
+    @abstractmethod
     def statistics(self, row: Array) -> Stats:
         """Sufficient statistics of a cluster that holds only `row`, as floating-point arrays."""
-        raise NotImplementedError
 
+    @abstractmethod
     def log_marginal(self, stats: Stats) -> Array:
         """Log probability of a cluster's rows with its parameters integrated out; 0 if empty."""
-        raise NotImplementedError
 
+    @abstractmethod
     def sample_parameters(self, key: Array, stats: Stats) -> Any:
         """A draw of one cluster's parameters from their posterior."""
-        raise NotImplementedError
 
+    @abstractmethod
     def log_likelihood(self, parameters: Any, row: Array) -> Array:
         """Log probability of `row` given its cluster's parameters."""
-        raise NotImplementedError
 
     def combine(self, stats: Stats, other: Stats, sign: int = 1) -> Stats:
         """Statistics with the rows of `other` added or, if `sign` is -1, taken away."""
@@ -183,29 +184,52 @@ class Likelihood(Pytree):
         """Posterior summaries of one cluster, for `result.clusters`."""
         return {}
 
+    def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
+        """Take the rows as they are."""
+        likelihood = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), self)
+        return Prepared(jnp.asarray(rows, float), likelihood, Columns())
+
+
+class Summed(Protocol):
+    """Anything that gives a row's statistics."""
+
+    def statistics(self, row: Array, /) -> Stats: ...
+
+
+class Cells:
+    """Operations on blocks of rows that may have missing or latent cells.
+
+    A likelihood that takes such rows mixes this in. The defaults are for rows that have none.
+    Tables of scores are (T, C), and those of clusters that are not `used` may be left at zero.
+    """
+
+    @property
+    def _likelihood(self) -> Likelihood:
+        return cast(Likelihood, self)
+
     @property
     def latent(self) -> bool:
-        """Whether some cells of the rows are NaN, and have to be drawn or averaged over.
+        """Whether some cells are NaN, and have to be drawn or averaged over.
 
-        Methods for one row then take a completed one. `scores`, `weigh` and `accumulate_after` take
-        the rows as they are.
+        Methods for one row then take a completed one, and `weigh` takes the rows as they are.
         """
         return False
 
-    def allowing(self, x: np.ndarray) -> Likelihood:
-        """The same model, ready for the missing cells of new rows `x`."""
-        return self
-
     def adopt(self, stats: Stats) -> Stats:
-        """Statistics from the likelihood that `allowing` made this one from, as this one's."""
+        """Statistics from the likelihood that `gaps.allowing` made this one from, as this one's."""
         return stats
 
-    def scores(self, method: str, clusters: Any, x: Array, used: Array | None = None) -> Array:
-        """(T, C) values of a method for one cluster and one row, with latent cells integrated out.
+    def likelihood_scores(self, parameters: Any, x: Array, used: Array | None = None) -> Array:
+        """`log_likelihood`, with latent cells integrated out."""
+        return score(self._likelihood.log_likelihood, parameters, x)
 
-        Those of clusters that are not `used` may be left at zero.
-        """
-        return score(getattr(self, method), clusters, x)
+    def predictive_scores(self, predictors: Any, x: Array, used: Array | None = None) -> Array:
+        """The same for `log_predictive`."""
+        return score(self._likelihood.log_predictive, predictors, x)
+
+    def expected_scores(self, expectations: Any, x: Array, used: Array | None = None) -> Array:
+        """The same for `expected_log_likelihood`."""
+        return score(self._likelihood.expected_log_likelihood, expectations, x)
 
     def complete(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
         """The rows with their latent cells drawn, given the `parameters` of every slot."""
@@ -217,15 +241,23 @@ class Likelihood(Pytree):
 
     def accumulate_after(self, stats: Stats, x: Array, labels: Array, num_slots: int) -> Stats:
         """`accumulate`, with latent cells averaged over what each slot's `stats` say of them."""
-        return self.accumulate(x, labels, num_slots)
-
-    def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
-        """Take the rows as they are."""
-        likelihood = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), self)
-        return Prepared(jnp.asarray(rows, float), likelihood, Columns())
+        return self._likelihood.accumulate(x, labels, num_slots)
 
 
-def stats_size(likelihood: Likelihood, x: Array | np.ndarray) -> int:
+class _Whole(Cells, Pytree):
+    of: Likelihood
+
+    @property
+    def _likelihood(self) -> Likelihood:
+        return self.of
+
+
+def cells_of(likelihood: Likelihood) -> Cells:
+    """Its own operations on incomplete rows, or else the defaults."""
+    return likelihood if isinstance(likelihood, Cells) else _Whole(likelihood)
+
+
+def stats_size(likelihood: Summed, x: Array | np.ndarray) -> int:
     """How many numbers one cluster's statistics take."""
     shapes = jax.eval_shape(lambda likelihood, x: likelihood.statistics(x[0]), likelihood, x)
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
@@ -264,14 +296,15 @@ def summarize(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -
 
 def summarize_soft(likelihood: Likelihood, x: Array, weights: Array) -> Stats:
     """Statistics of every slot, given the (N, T) weight of each row in each."""
-    if likelihood.latent:  # What a slot makes of one row's latent cells depends on all its rows.
+    # What a slot makes of one row's latent cells depends on all its rows.
+    if cells_of(likelihood).latent:
         return likelihood.weigh(x, weights)
     return _add_up(likelihood, x, likelihood.weigh, weights, 0)
 
 
 def summarize_observed(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -> Stats:
     """`summarize`, with any latent cells averaged over."""
-    if likelihood.latent:
+    if cells_of(likelihood).latent:
         return likelihood.weigh(x, jax.nn.one_hot(labels, num_slots, dtype=x.dtype))
     return summarize(likelihood, x, labels, num_slots)
 
@@ -280,12 +313,12 @@ def expected_scores(likelihood: Likelihood, stats: Stats, x: Array) -> Array:
     """(N, T) expected log likelihood of each row in each slot."""
     expectations = jax.vmap(likelihood.expectation)(stats)
     used = None
-    if likelihood.latent:
+    if cells_of(likelihood).latent:
         used = jnp.hstack([a.reshape(len(a), -1) != 0 for a in jax.tree.leaves(stats)]).any(1)
 
     # Rows lie along the last axis until the end, because only then does scoring vectorise.
     def add(table: Array, block: Block) -> Array:
-        scores = likelihood.scores("expected_log_likelihood", expectations, block.of(x), used)
+        scores = cells_of(likelihood).expected_scores(expectations, block.of(x), used)
         return lax.dynamic_update_slice_in_dim(table, scores, block.start, 1)
 
     blank = jnp.zeros((len(jax.tree.leaves(stats)[0]), len(x)), x.dtype)

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import partitions
-from pdp_jax.pytrees import in_blocks
+from pdp_jax.numerics.pytrees import in_blocks
+from pdp_jax.partitions import counting
 
 _MIN_CHUNK, _CHUNK_CELLS = 64, 2**13
 _MAX_UNROLLED = 32
@@ -38,8 +38,8 @@ class Chunks(NamedTuple):
         places: Any = np.arange(count)
         if most and count > _MIN_CHUNK:
             gaps = jnp.isnan(values).sum(-1, dtype=jnp.int32).max(-1)
-            sizes = partitions.sizes(gaps, most + 1)
-            places = (jnp.cumsum(sizes) - sizes)[gaps] + partitions.ranks(gaps, most + 1)
+            sizes = counting.sizes(gaps, most + 1)
+            places = (jnp.cumsum(sizes) - sizes)[gaps] + counting.ranks(gaps, most + 1)
             size = min(size, max(_MIN_CHUNK, count // 6))
         rows = in_blocks(
             jnp.zeros(count, jnp.int32).at[places].set(np.arange(count, dtype="i")), size, count

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import digamma, gammaln
 
-from pdp_jax import variates
-from pdp_jax.likelihoods.base import Likelihood, Stats
-from pdp_jax.special import log_rising
+from pdp_jax.likelihoods.base import Cells, Likelihood, Stats
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.special import log_rising
 
 LOG_GRID = np.linspace(-3, 8, 23)
 CONCENTRATION_PRIOR = (1.0, 2.0)  # mean and sd of a normal on its logarithm, kept to LOG_GRID
@@ -30,7 +30,7 @@ def _dot(a: Any, b: Any) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-class _Concentrated(Likelihood):
+class _Concentrated(Likelihood, Cells):
     concentration: Array
     learned: bool = jax.tree.static()
 

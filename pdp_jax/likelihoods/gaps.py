@@ -14,12 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import variates
-from pdp_jax.branching import for_used
+from pdp_jax.likelihoods.base import Cells, Likelihood
 from pdp_jax.likelihoods.conditioning import Chunks, Seen, condition
 from pdp_jax.likelihoods.hierarchical import HierarchicalWishart
+from pdp_jax.likelihoods.product import Product
 from pdp_jax.likelihoods.wishart import Parameters, Predictor, diagonal_matrix
-from pdp_jax.special import log_rising
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.branching import for_used
+from pdp_jax.numerics.special import log_rising
 
 _ROUNDS = 4
 
@@ -34,7 +36,7 @@ class WeightedMoments(NamedTuple):
     offset: Array
 
 
-class GappyWishart(HierarchicalWishart):
+class GappyWishart(HierarchicalWishart, Cells):
     """A Gaussian likelihood for rows that hold NaN.
 
     Attributes:
@@ -46,12 +48,6 @@ class GappyWishart(HierarchicalWishart):
     @property
     def latent(self) -> bool:
         return True
-
-    def allowing(self, x: np.ndarray) -> Self:
-        blocks, width = self.mean.shape[-2:]
-        most = int(np.isnan(x[:, : blocks * width]).reshape(-1, blocks, width).sum(-1).max())
-        step = 2 ** max(most.bit_length() - 2, 0)  # A few sizes, which share compiled code.
-        return self.replace(max_gaps=max(self.max_gaps, min(-(-most // step) * step, width)))
 
     def with_hyperpriors(self, sample: Callable[..., Array]) -> Self:
         raise ValueError("Collapsed takes neither missing cells nor StudentT clusters")
@@ -116,12 +112,22 @@ class GappyWishart(HierarchicalWishart):
         log_peak, powers, seen = self._marginal_t(predictor, values)
         return log_peak - (powers * jnp.log1p(seen.distance)).sum(0)
 
-    def scores(self, method: str, clusters: Any, x: Array, used: Array | None = None) -> Array:
-        each: Any = {
-            "log_likelihood": lambda parameters, values: self._fit((parameters, 0), values),
-            "expected_log_likelihood": self._fit,
-            "log_predictive": self._predictive,
-        }[method]
+    def likelihood_scores(self, parameters: Any, x: Array, used: Array | None = None) -> Array:
+        return self._scores(lambda own, values: self._fit((own, 0), values), parameters, x, used)
+
+    def predictive_scores(self, predictors: Any, x: Array, used: Array | None = None) -> Array:
+        return self._scores(self._predictive, predictors, x, used)
+
+    def expected_scores(self, expectations: Any, x: Array, used: Array | None = None) -> Array:
+        return self._scores(self._fit, expectations, x, used)
+
+    def _scores[Cluster](
+        self,
+        each: Callable[[Cluster, Array], Array],
+        clusters: Cluster,
+        x: Array,
+        used: Array | None,
+    ) -> Array:
         chunks = self._chunks(x)
         table = for_used(lambda own: lax.map(partial(each, own), chunks.values), clusters, used)
         return table.reshape(len(table), -1)[:, chunks.places]
@@ -220,3 +226,17 @@ class GappyWishart(HierarchicalWishart):
             return self._expected(self.expectation(slot[0]), chunks, slot[1])
 
         return for_used(added, (stats, shares), shares.any((1, 2)))
+
+
+def allowing(likelihood: Likelihood, x: np.ndarray) -> Likelihood:
+    """The same model, ready for the missing cells of encoded rows `x`."""
+    if isinstance(likelihood, Product):
+        parts = map(allowing, likelihood.parts, likelihood.cut(x), strict=True)
+        return likelihood.replace(parts=tuple(parts))
+    if not isinstance(likelihood, HierarchicalWishart) or not np.isnan(x).any():
+        return likelihood
+    gappy = likelihood if isinstance(likelihood, GappyWishart) else GappyWishart(**vars(likelihood))
+    blocks, width = gappy.mean.shape[-2:]
+    most = int(np.isnan(x[:, : blocks * width]).reshape(-1, blocks, width).sum(-1).max())
+    step = 2 ** max(most.bit_length() - 2, 0)  # A few sizes, which share compiled code.
+    return gappy.replace(max_gaps=max(gappy.max_gaps, min(-(-most // step) * step, width)))

@@ -13,27 +13,14 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln, logsumexp
 
-from pdp_jax import variates
 from pdp_jax.likelihoods.conditioning import Seen
 from pdp_jax.likelihoods.gaps import GappyWishart, WeightedMoments
-from pdp_jax.likelihoods.standardize import Standardized
 from pdp_jax.likelihoods.wishart import Predictor, outer
-from pdp_jax.special import log_rising, squared_distance
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.special import log_rising, squared_distance
 
 _UNIT = 2.0**-20  # So that a weight adds nothing to the distances by which rows are paired.
 _LOG_WEIGHTS = 0.3 * np.arange(-53, 11, dtype=np.float32)  # Where a new row's weight is tried.
-
-
-class Weighted(Standardized):
-    """Standardised columns, and an empty one for the weights."""
-
-    @staticmethod
-    def blank(x: Any) -> np.ndarray:
-        """`x` with that column added."""
-        return np.pad(x, ((0, 0), (0, 1)), constant_values=np.nan)
-
-    def encode(self, rows: np.ndarray) -> np.ndarray:
-        return self.blank(Standardized(**vars(self)).encode(rows))
 
 
 class _Scaled(NamedTuple):

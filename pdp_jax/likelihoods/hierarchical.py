@@ -5,17 +5,14 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from numpyro import distributions as dist
 
-from pdp_jax import variates
-from pdp_jax.likelihoods.base import Likelihood
 from pdp_jax.likelihoods.wishart import Moments, NormalInverseWishart, Parameters, diagonal_matrix
-from pdp_jax.metropolis import random_walk
-from pdp_jax.pytrees import select
-from pdp_jax.special import log_det, squared_distance, whitener
-lazy from pdp_jax.likelihoods.gaps import GappyWishart  # It is a subclass.
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.metropolis import random_walk
+from pdp_jax.numerics.pytrees import select
+from pdp_jax.numerics.special import log_det, squared_distance, whitener
 
 # Hyperpriors, for columns of unit spread. docs/model.md gives the reasons.
 VARIANCE_PRIOR = (0.5, 0.5)  # shape and rate of a gamma, on each diagonal entry of scale / nu
@@ -160,9 +157,6 @@ class HierarchicalWishart(NormalInverseWishart):
         if "kappa" in self.learned:
             kappa = (KAPPA_PRIOR[0] + count * self.mean.size / 2) / (KAPPA_PRIOR[1] + distance / 2)
         return self.replace(kappa=kappa, nu=nu, scale=scale)
-
-    def allowing(self, x: np.ndarray) -> Likelihood:
-        return GappyWishart(**vars(self)).allowing(x) if np.isnan(x).any() else self
 
     def trace(self) -> dict[str, Array]:
         return {"kappa": self.kappa, "nu": self.nu}

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdp_jax.likelihoods.base import Likelihood, Stats
+from pdp_jax.likelihoods.base import Cells, Likelihood, Stats, cells_of
 
 
-class Product(Likelihood):
+class Product(Likelihood, Cells):
     """Statistics, parameters and predictors are tuples, with an entry for each part.
 
     Attributes:
@@ -23,7 +23,8 @@ class Product(Likelihood):
     parts: tuple[Likelihood, ...]
     widths: tuple[int, ...] = jax.tree.static()
 
-    def _cut(self, x: Any) -> list[Any]:
+    def cut(self, x: Any) -> list[Any]:
+        """The columns of each part."""
         edges = itertools.pairwise(np.cumsum((0, *self.widths)))
         return [x[..., start:stop] for start, stop in edges]
 
@@ -31,32 +32,33 @@ class Product(Likelihood):
         return jax.random.split(key, len(self.parts))
 
     def _each(self, method: str, *own: Iterable[Any], **shared: Any) -> tuple[Any, ...]:
-        calls = zip(self.parts, *own, strict=True)
+        parts = map(cells_of, self.parts) if hasattr(Cells, method) else self.parts
+        calls = zip(parts, *own, strict=True)
         return tuple(getattr(part, method)(*arguments, **shared) for part, *arguments in calls)
 
-    def _sum(self, method: str, *own: Iterable[Any]) -> Array:
-        return jax.tree.reduce(jnp.add, self._each(method, *own))
+    def _sum(self, method: str, *own: Iterable[Any], **shared: Any) -> Array:
+        return jax.tree.reduce(jnp.add, self._each(method, *own, **shared))
 
     @property
     def latent(self) -> bool:
-        return any(part.latent for part in self.parts)
+        return any(cells_of(part).latent for part in self.parts)
 
     def statistics(self, row: Array) -> Stats:
-        return self._each("statistics", self._cut(row))
+        return self._each("statistics", self.cut(row))
 
     def combine(self, stats: Stats, other: Stats, sign: int = 1) -> Stats:
         return self._each("combine", stats, other, sign=sign)
 
     def accumulate(self, x: Array, labels: Array, num_slots: int) -> Stats:
-        return self._each("accumulate", self._cut(x), labels=labels, num_slots=num_slots)
+        return self._each("accumulate", self.cut(x), labels=labels, num_slots=num_slots)
 
     def accumulate_after(self, stats: Stats, x: Array, labels: Array, num_slots: int) -> Stats:
         return self._each(
-            "accumulate_after", stats, self._cut(x), labels=labels, num_slots=num_slots
+            "accumulate_after", stats, self.cut(x), labels=labels, num_slots=num_slots
         )
 
     def weigh(self, x: Array, weights: Array) -> Stats:
-        return self._each("weigh", self._cut(x), weights=weights)
+        return self._each("weigh", self.cut(x), weights=weights)
 
     def times(self, stats: Stats, factor: Array) -> Stats:
         return self._each("times", stats, factor=factor)
@@ -71,7 +73,7 @@ class Product(Likelihood):
         return self._each("sample_parameters", self._keys(key), stats)
 
     def log_likelihood(self, parameters: Any, row: Array) -> Array:
-        return self._sum("log_likelihood", parameters, self._cut(row))
+        return self._sum("log_likelihood", parameters, self.cut(row))
 
     def predictor(self, stats: Stats, *, normalized: bool = False) -> Any:
         return self._each("predictor", stats, normalized=normalized)
@@ -83,33 +85,33 @@ class Product(Likelihood):
         return tuple(zip(*self._each("both_predictors", stats), strict=True))
 
     def log_predictive(self, predictor: Any, row: Array) -> Array:
-        return self._sum("log_predictive", predictor, self._cut(row))
+        return self._sum("log_predictive", predictor, self.cut(row))
 
     def log_member_predictive(self, predictor: Any, row: Array) -> Array:
-        return self._sum("log_member_predictive", predictor, self._cut(row))
+        return self._sum("log_member_predictive", predictor, self.cut(row))
 
-    def scores(self, method: str, clusters: Any, x: Array, used: Array | None = None) -> Array:
-        methods = [method] * len(self.parts)
-        return jax.tree.reduce(
-            jnp.add, self._each("scores", methods, clusters, self._cut(x), used=used)
-        )
+    def likelihood_scores(self, parameters: Any, x: Array, used: Array | None = None) -> Array:
+        return self._sum("likelihood_scores", parameters, self.cut(x), used=used)
+
+    def predictive_scores(self, predictors: Any, x: Array, used: Array | None = None) -> Array:
+        return self._sum("predictive_scores", predictors, self.cut(x), used=used)
+
+    def expected_scores(self, expectations: Any, x: Array, used: Array | None = None) -> Array:
+        return self._sum("expected_scores", expectations, self.cut(x), used=used)
 
     def expectation(self, stats: Stats) -> Any:
         return self._each("expectation", stats)
 
     def expected_log_likelihood(self, expectation: Any, row: Array) -> Array:
-        return self._sum("expected_log_likelihood", expectation, self._cut(row))
+        return self._sum("expected_log_likelihood", expectation, self.cut(row))
 
     def complete(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
-        own = self._keys(key), parameters, self._cut(x)
+        own = self._keys(key), parameters, self.cut(x)
         return jnp.hstack(self._each("complete", *own, labels=labels))
 
     def impute(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
-        own = self._keys(key), parameters, self._cut(x)
+        own = self._keys(key), parameters, self.cut(x)
         return jnp.hstack(self._each("impute", *own, labels=labels))
-
-    def allowing(self, x: np.ndarray) -> Self:
-        return self.replace(parts=self._each("allowing", self._cut(x)))
 
     def initialize(self, stats: Stats) -> Self:
         return self.replace(parts=self._each("initialize", stats))

@@ -14,9 +14,9 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import digamma
 
-from pdp_jax import variates
 from pdp_jax.likelihoods.base import Likelihood
-from pdp_jax.special import log_det, log_rising, squared_distance, whitener
+from pdp_jax.numerics import variates
+from pdp_jax.numerics.special import log_det, log_rising, squared_distance, whitener
 
 _PRODUCT_WIDTHS = range(5, 16)  # Too short for an outer product to vectorise, and not cheap.
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pdp_jax.results import FitResult
+from pdp_jax.results.fit import FitResult
 
 _MAX_POINTS = 20_000
 _MAX_NUMBERED = 40

@@ -6,8 +6,8 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pdp_jax.comparison import Comparison
-from pdp_jax.summary import overlaps
+from pdp_jax.partitions.summary import overlaps
+from pdp_jax.results.comparison import Comparison
 
 _PANELS = {
     "clusters": {"num_clusters": "in the summary", "mean_clusters": "mean of the draws"},

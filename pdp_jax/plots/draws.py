@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pdp_jax.results import FitResult
-from pdp_jax.summary import coclustering
+from pdp_jax.partitions.summary import coclustering
+from pdp_jax.results.fit import FitResult
 
 _MAX_ROWS = 1000
 

@@ -12,9 +12,10 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import promote_shapes
 
-from pdp_jax import checks, partitions
+from pdp_jax.partitions import counting
 from pdp_jax.priors import simulate
 from pdp_jax.priors.laws import ExchangeableLaw, Law, PitmanYorLaw, SequentialLaw
+from pdp_jax.support import checks
 
 
 class Labelling(constraints.Constraint):
@@ -48,7 +49,7 @@ class Labelling(constraints.Constraint):
 @jax.jit
 def _log_prob(law: Law, value: Array) -> Array:
     num_slots = law.max_clusters or len(value)
-    ranks = partitions.ranks(jnp.clip(value, 0, num_slots - 1).astype(jnp.int32), num_slots)
+    ranks = counting.ranks(jnp.clip(value, 0, num_slots - 1).astype(jnp.int32), num_slots)
     log_prob = law.log_prob(ranks) + law.log_labelling((ranks == 0).sum())
     return jnp.where(Labelling(law.max_clusters)(value), log_prob, -jnp.inf)
 

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import optimize
 from scipy.special import gammaln
 
-from pdp_jax import checks
 from pdp_jax.priors import exchangeable
 from pdp_jax.priors.distributions import (
     ExchangeablePoweredProcess,
@@ -17,6 +16,7 @@ from pdp_jax.priors.distributions import (
     PitmanYorProcess,
     PoweredDirichletProcess,
 )
+from pdp_jax.support import checks
 
 MAX_EXCHANGEABLE_POINTS = 50_000
 _BATCH_LABELS = 2**22

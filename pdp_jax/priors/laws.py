@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
-from pdp_jax.branching import anywhere
+from pdp_jax.numerics.branching import anywhere
+from pdp_jax.numerics.pytrees import Pytree
+from pdp_jax.numerics.special import running_log_sum, running_sum
 from pdp_jax.priors import exchangeable
-from pdp_jax.pytrees import Pytree
-from pdp_jax.special import running_log_sum, running_sum
 
 
 class Law(Pytree):

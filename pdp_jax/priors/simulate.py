@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
-from pdp_jax import partitions, variates
+from pdp_jax.numerics import variates
+from pdp_jax.partitions import counting
 from pdp_jax.priors import exchangeable
 from pdp_jax.priors.laws import ExchangeableLaw, Law
 
@@ -23,7 +24,7 @@ def sample(key: Array, law: Law, num_points: int) -> Array:
     if isinstance(law, ExchangeableLaw):
         starts = exchangeable.sample_starts(key, law.alpha, law.r, num_points)
         labels = jax.random.permutation(shuffle_key, jnp.cumsum(starts) - 1)
-        return partitions.by_first_appearance(labels, num_points)
+        return counting.by_first_appearance(labels, num_points)
     labels = _seat_in_order(key, law, num_points)
     if law.max_clusters is None:
         return labels

@@ -14,8 +14,8 @@ from jax import Array, lax
 from scipy import sparse
 from scipy.special import gammaln
 
-from pdp_jax import variates
-from pdp_jax.counts import Tokens, fingerprints, lengths
+from pdp_jax.numerics import variates
+from pdp_jax.support.counts import Tokens, fingerprints, lengths
 
 MAX_LENGTH = 20_000
 _BATCH_CELLS = 2**15

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import variates
+from pdp_jax.numerics import variates
 from pdp_jax.topics.lanes import Lanes
 
 _UNROLLED_TOPICS = 64

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from pdp_jax.counts import Tokens, lengths, offsets
-from pdp_jax.spread import num_cores
+from pdp_jax.support.counts import Tokens, lengths, offsets
+from pdp_jax.support.devices import num_cores
 
 CHUNK = 16
 

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from pdp_jax import memory
-from pdp_jax.counts import fingerprints
+from pdp_jax.support import memory
+from pdp_jax.support.counts import fingerprints
 from pdp_jax.topics import kernel
 from pdp_jax.topics.kernel import Labels
 from pdp_jax.topics.lanes import Lanes, lay_out

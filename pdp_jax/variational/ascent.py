@@ -8,9 +8,9 @@ import optax
 from jax import Array, lax
 
 from pdp_jax.likelihoods.base import Likelihood, Stats, expected_scores, summarize_soft
+from pdp_jax.numerics.pytrees import select
 from pdp_jax.priors.hyperpriors import HYPERPRIORS
 from pdp_jax.priors.laws import Law
-from pdp_jax.pytrees import select
 from pdp_jax.variational import bound, tally
 from pdp_jax.variational.tally import Bins, Tally
 

@@ -17,9 +17,9 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
 
-from pdp_jax.branching import is_traced
+from pdp_jax.numerics.branching import is_traced
+from pdp_jax.numerics.special import log_rising
 from pdp_jax.priors.laws import ExchangeableLaw, Law, PitmanYorLaw
-from pdp_jax.special import log_rising
 from pdp_jax.variational.tally import Bins, Tally
 
 R_RANGE = (0.0, 2.0)

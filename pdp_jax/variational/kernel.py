@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from pdp_jax import checks
 from pdp_jax.likelihoods.base import Likelihood
-from pdp_jax.padding import PADDING
+from pdp_jax.numerics.pytrees import select
+from pdp_jax.partitions.padding import PADDING
 from pdp_jax.priors.distributions import PartitionDistribution, as_law
 from pdp_jax.priors.laws import Law
-from pdp_jax.pytrees import select
+from pdp_jax.support import checks
 from pdp_jax.variational import ascent, bound
 from pdp_jax.variational import moves as proposals
 from pdp_jax.variational.ascent import Approximation
@@ -31,10 +31,7 @@ _NEW_GROUND = 100  # Plain ascent that gains so many tolerances makes failed mov
 
 def check_moves(moves: Sequence[str] | str | None) -> tuple[str, ...]:
     """The chosen moves in a fixed order."""
-    moves = MOVES if moves is None else (moves,) if isinstance(moves, str) else tuple(moves)
-    for move in moves:
-        checks.choice("each of moves, for a variational fit,", move, MOVES)
-    return tuple(move for move in MOVES if move in moves)
+    return MOVES if moves is None else checks.moves(moves, MOVES, ", for a variational fit,")
 
 
 def check_likelihood(likelihood: Likelihood) -> None:

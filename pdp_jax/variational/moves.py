@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdp_jax.branching import when
-from pdp_jax.likelihoods.base import Stats, expected_scores, summarize_soft
-from pdp_jax.pytrees import take
-from pdp_jax.special import whitener
+from pdp_jax.likelihoods.base import Stats, cells_of, expected_scores, summarize_soft
+from pdp_jax.numerics.branching import when
+from pdp_jax.numerics.pytrees import take
+from pdp_jax.numerics.special import whitener
 from pdp_jax.variational import bound, tally
 from pdp_jax.variational.ascent import Approximation
 
@@ -94,7 +94,7 @@ def _cuts(now: Approximation, x: Array, attempt: Array, turn: Array) -> Array:
 
     By `attempt`: one end of its longest axis, its least likely row, or one end of any axis.
     """
-    weights, x = now.weights, jnp.nan_to_num(x) if now.optimum.likelihood.latent else x
+    weights, x = now.weights, jnp.nan_to_num(x) if cells_of(now.optimum.likelihood).latent else x
     centers = _product(weights.T, x) / jnp.maximum(now.summary.sizes, 1e-30)[:, None]
     residuals = now.real * (x - _product(weights, centers))
     x, centers = _stretched((x, centers), residuals, (turn // ATTEMPTS + attempt) % 3)

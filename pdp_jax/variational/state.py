@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdp_jax.likelihoods.base import Likelihood
+from pdp_jax.numerics.pytrees import Pytree
 from pdp_jax.priors.laws import Law
-from pdp_jax.pytrees import Pytree
 from pdp_jax.variational.ascent import Approximation, Summary
 
 

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdp_jax import blocks
-from pdp_jax.blocks import Block
-from pdp_jax.pytrees import take
+from pdp_jax.numerics import blocks
+from pdp_jax.numerics.blocks import Block
+from pdp_jax.numerics.pytrees import take
 
 _MIN_BITS = 6
 _BLOCK_CELLS = 2**16

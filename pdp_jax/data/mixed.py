@@ -1,0 +1,97 @@
+"""Tables of categories, counts and measurements, as users name their likelihoods."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pdp_jax.data.gaussian import Gaussian
+from pdp_jax.likelihoods.base import Family, Prepared
+from pdp_jax.support import checks, inputs
+lazy from pdp_jax.data.schema import Schema
+
+KINDS = ("real", "categorical", "count")
+
+
+class _OfTables:
+    def bind(self, X: Any) -> Family:
+        """The family for this table, with the kind and the levels of each column settled."""
+        raise NotImplementedError
+
+    def prepare(self, rows: Any, names: Sequence[str] | None = None) -> Prepared:
+        """Encode a table."""
+        family: Any = self.bind(rows)
+        numbers = family.numbers(rows) if hasattr(family, "numbers") else rows
+        names = names or inputs.column_names(rows)
+        return family.prepare(inputs.as_rows(numbers, names, gaps=True), names)
+
+
+@dataclass(frozen=True)
+class _Discrete(_OfTables):
+    concentration: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.concentration is not None:
+            checks.scalar("concentration", self.concentration, "finite and positive")
+
+
+@dataclass(frozen=True)
+class Categorical(_Discrete):
+    """Independent columns of categories: text, booleans, or numbers that are codes.
+
+    A cluster's chances in a column are Dirichlet(concentration * the column's own shares).
+
+    Args:
+        concentration: How near clusters are to the whole column; None learns it for each column.
+    """
+
+    def bind(self, X: Any) -> Family:
+        return Schema.of(X, Mixed(categorical=self), "categorical")
+
+
+@dataclass(frozen=True)
+class Poisson(_Discrete):
+    """Independent columns of counts.
+
+    A cluster's rate in a column is Gamma(concentration, rate concentration / the column's mean).
+
+    Args:
+        concentration: How near clusters are to the whole column; None learns it for each column.
+    """
+
+    def bind(self, X: Any) -> Family:
+        return Schema.of(X, Mixed(count=self), "count")
+
+
+@dataclass(frozen=True)
+class Mixed(_OfTables):
+    """A product over columns, each of the kind that its type and values suggest.
+
+    In a data frame, text, booleans, categories and 0/1 columns are "categorical", and integers
+    that look like counts are "count". Other columns, and all those of an array, are "real".
+
+    Args:
+        columns: The kind of any column, by its name or, in an array, its position.
+        real: A `Gaussian` or a `StudentT`, for the real columns together.
+        categorical: For the categorical columns.
+        count: For the counts.
+    """
+
+    columns: Mapping[Any, str] | None = None
+    real: Gaussian = Gaussian()  # noqa: RUF009 (frozen)
+    categorical: Categorical = Categorical()
+    count: Poisson = Poisson()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.columns, Mapping | None):
+            raise ValueError(f"columns must be like {{'age': 'real'}}; got {self.columns!r}")
+        for name, kind in (self.columns or {}).items():
+            checks.choice(f"the kind of column {name}", kind, KINDS)
+        for name, family in zip(KINDS, (Gaussian, Categorical, Poisson), strict=True):
+            if not isinstance(value := getattr(self, name), family):
+                raise ValueError(f"{name} must be like {family.__name__}(); got {value!r}")
+
+    def bind(self, X: Any) -> Family:
+        if not self.columns and not hasattr(X, "columns"):
+            return self.real
+        schema = Schema.of(X, self, None)
+        return self.real if set(schema.kinds) == {"real"} else schema

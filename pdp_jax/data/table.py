@@ -1,0 +1,150 @@
+"""The rows of a fit: checked, encoded, and either held in memory or read when they are needed."""
+
+import zlib
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from pdp_jax.likelihoods.base import cells_of
+from pdp_jax.likelihoods.gaps import allowing
+from pdp_jax.support import inputs
+
+_BLOCK_CELLS = 2**20
+
+
+class Dataset:
+    """Rows in the caller's order, and the way to encode more of them.
+
+    Args:
+        X: The user's rows.
+        family: Encodes them.
+        sample: If given, `family` sees only these rows and those with a column's extremes, and
+            `X` is not copied.
+
+    Attributes:
+        family: `family`, bound to these columns if it chooses by their types.
+        likelihood: The likelihood for the encoded rows.
+        checksum: Of the rows' values.
+    """
+
+    def __init__(self, X: Any, family: Any, sample: np.ndarray | None = None) -> None:
+        self.names = inputs.column_names(X)
+        self.family = family.bind(X) if hasattr(family, "bind") else family
+        cells = self._numbers(X)
+        self.num_rows, self.width = cells.shape
+        self.checksum, self._whole, self._cells = 0, None, None
+        if sample is None:
+            rows = self._checked(cells)
+            x, self.likelihood, self.columns = self.family.prepare(rows, self.names)
+            self._whole = x
+        else:
+            self._cells = self._rows(cells) if cells.dtype == object else cells
+            sample = np.union1d(sample, self._extremes(self._cells))
+            with inputs.numbered(sample):
+                rows = self._rows(cells[sample])
+                x, self.likelihood, self.columns = self.family.prepare(rows, self.names)
+            if np.isnan(rows).any():  # Rows outside the sample may have other gaps.
+                self.likelihood = allowing(self.likelihood, np.full((1, x.shape[1]), np.nan))
+        self.encoded_width, self.dtype = x.shape[1], x.dtype
+
+    @property
+    def levels(self) -> list[list[Any] | None]:
+        """For each column, its categories, or None."""
+        return getattr(self.family, "levels", [None] * self.width)
+
+    @property
+    def titles(self) -> list[str]:
+        """The columns' names, or else their positions."""
+        return self.names or [str(column) for column in range(self.width)]
+
+    def _numbers(self, X: Any) -> np.ndarray:
+        return self.family.numbers(X) if hasattr(self.family, "numbers") else inputs.as_cells(X)
+
+    def _rows(self, cells: np.ndarray) -> np.ndarray:
+        return inputs.as_rows(cells, self.names, getattr(self.family, "takes_gaps", False))
+
+    def _checked(self, cells: np.ndarray) -> np.ndarray:
+        rows = np.ascontiguousarray(self._rows(cells))
+        self.checksum = zlib.crc32(rows.data, self.checksum)
+        return rows
+
+    def _blocks(self) -> Iterator[slice]:
+        size = max(1, _BLOCK_CELLS // self.width)
+        return (np.s_[start : start + size] for start in range(0, self.num_rows, size))
+
+    def _extremes(self, cells: np.ndarray) -> np.ndarray:
+        """Check every row, and find each column's least and greatest, which a sample may miss.
+
+        The row with the most gaps is among them.
+        """
+
+        def picks(rows: np.ndarray) -> np.ndarray:
+            gaps = np.isnan(rows)
+            ends = (np.where(gaps, np.inf, a) if gaps.any() else a for a in (rows, -rows))
+            return np.hstack([*(a.argmin(0) for a in ends), gaps.sum(1).argmax()])
+
+        found = []
+        for block in self._blocks():
+            with inputs.numbered(range(self.num_rows)[block]):
+                found.append(block.start + picks(self._checked(cells[block])))
+        candidates = np.concatenate(found)
+        return candidates[picks(cells[candidates].astype(np.float64))]
+
+    def read(self, rows: np.ndarray | slice) -> np.ndarray:
+        """Some encoded rows."""
+        if self._cells is None:
+            return np.asarray(self._whole)[rows]
+        return self.columns.encode(self._cells[rows].astype(np.float64)).astype(self.dtype)
+
+    @cached_property
+    def x(self) -> Array:
+        """(N, D) all the encoded rows."""
+        if self._cells is None:
+            return jax.device_put(self._whole)
+        x = np.empty((self.num_rows, self.encoded_width), self.dtype)
+        for block in self._blocks():
+            x[block] = self.read(block)
+        return jax.device_put(x)
+
+    @property
+    def identity(self) -> np.ndarray:
+        """A row for each row, equal only where they are."""
+        return np.asarray(self.x)
+
+    def log_jacobian(self, observed: bool) -> float:
+        """What puts a log density of all the rows, or of their `observed` cells, in their units."""
+        if observed and cells_of(self.likelihood).latent:
+            return sum(self.columns.log_jacobians(self.read(b)).sum() for b in self._blocks())
+        return self.num_rows * self.columns.log_jacobian
+
+    def aligned(self, X: Any) -> Any:
+        """New rows with the fitted columns. Data frames are matched by name."""
+        names = inputs.column_names(X)
+        if names and self.names and names != self.names:
+            needed = [name for name in self.names if name not in self.columns.dropped]
+            if missing := [name for name in needed if name not in names]:
+                raise ValueError(f"X lacks the fitted columns {missing}; it has {names}")
+            X = X[[X.columns[names.index(name)] for name in self.names if name in names]]
+            if X.shape[1] < self.width:
+                X = X.rename(columns=str).reindex(columns=self.names)
+        if inputs.as_cells(X).shape[1] != self.width:
+            raise ValueError(
+                f"X must have shape (rows, {self.width}), like the fitted data; got {np.shape(X)}"
+            )
+        return X
+
+    def rows(self, X: Any) -> np.ndarray:
+        """New rows as checked numbers."""
+        return self._rows(self._numbers(self.aligned(X)))
+
+    def encode(self, X: Any) -> np.ndarray:
+        """New rows as the likelihood takes them."""
+        return self.columns.encode(self.rows(X))
+
+    def cells(self, rows: np.ndarray) -> np.ndarray:
+        """Numbers as the user had them, with categories by name."""
+        return self.family.cells(rows) if hasattr(self.family, "cells") else rows

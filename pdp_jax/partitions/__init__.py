@@ -1,0 +1,1 @@
+"""Counting, padding, summarising and comparing labels."""

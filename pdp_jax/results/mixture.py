@@ -1,0 +1,164 @@
+"""What any fitted mixture offers: its clusters, and answers about new rows."""
+
+import html
+import os
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from pdp_jax.data.table import Dataset
+from pdp_jax.likelihoods.base import Likelihood, Stats
+from pdp_jax.storage import archive as storage
+from pdp_jax.support import checks, memory
+
+
+class Imputation(NamedTuple):
+    """M rows in the D fitted columns, with their missing cells drawn from the posterior.
+
+    Attributes:
+        filled: A table like the given one, with each gap at its mean, or its likeliest category.
+        sd: (M, D) the standard deviation of each cell: 0 if it was given, NaN for a drawn category.
+        draws: (num_draws, M, D) completed tables, to carry the doubt into later analyses.
+    """
+
+    filled: Any
+    sd: np.ndarray
+    draws: np.ndarray
+
+
+@jax.jit
+def _describe(likelihood: Likelihood, stats: Stats) -> dict[str, jax.Array]:
+    return jax.vmap(likelihood.describe)(stats)
+
+
+class Predictions:
+    """The base of `FitResult` and `Stream`."""
+
+    _data: Any
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """(K,) the number of rows in each cluster."""
+        raise NotImplementedError
+
+    @property
+    def _clusters(self) -> tuple[Likelihood, Stats]:
+        raise NotImplementedError
+
+    @property
+    def _predictive(self) -> Any:
+        raise NotImplementedError
+
+    def _table(self, purpose: str) -> Dataset:
+        if not isinstance(self._data, Dataset):
+            raise ValueError(f"{purpose} applies to a fit of a table, not of documents")
+        return self._data
+
+    @property
+    def num_clusters(self) -> int:
+        """The number of clusters, K."""
+        return len(self.sizes)
+
+    @property
+    def clusters(self) -> dict[str, np.ndarray]:
+        """The likelihood's description of each cluster, in the data's units."""
+        described, count = _describe(*self._clusters), self.num_clusters
+        return self._data.columns.decode(
+            {key: np.asarray(a, np.float64)[:count] for key, a in described.items()}
+        )
+
+    @property
+    def means(self) -> np.ndarray:
+        """(K, D) posterior mean of each cluster's mean; NaN in a column of text."""
+        return self.clusters["mean"]
+
+    @property
+    def covariances(self) -> np.ndarray:
+        """(K, D, D) posterior mean of each cluster's covariance."""
+        return self.clusters["covariance"]
+
+    @property
+    def dropped_columns(self) -> dict[str, str]:
+        """The columns that carried no information, each with the reason."""
+        return self._data.columns.dropped
+
+    @property
+    def column_kinds(self) -> dict[str, str]:
+        """For each column that is used, "real", "categorical" or "count"."""
+        if not isinstance(data := self._data, Dataset):
+            return {}
+        kinds = zip(data.titles, getattr(data.family, "kinds", ["real"] * data.width), strict=True)
+        dropped = self.dropped_columns
+        return {name: kind for name, kind in kinds if name not in dropped}
+
+    def predict(self, X: Any) -> np.ndarray:
+        """(M,) the most probable cluster for each new row."""
+        blocks = self._predictive.membership(self._data.encode(X))
+        return np.concatenate([block.argmax(1) for block in blocks])
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(M, K) the probability of each cluster, given that the row joins one."""
+        return np.concatenate(list(self._predictive.membership(self._data.encode(X))))
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """(M,) posterior predictive log density in the data's units, new clusters included."""
+        x = self._data.encode(X)
+        return self._predictive.log_density(x) + self._data.columns.log_jacobians(x)
+
+    def sample(self, num_rows: int = 1, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """(M, D) rows simulated from the clusters, and the (M,) cluster of each."""
+        data, rng = self._table("sample"), np.random.default_rng(checks.count("seed", seed, 0))
+        blank = np.full((checks.count("num_rows", num_rows), data.width), np.nan)
+        if not getattr(data.family, "takes_gaps", False):
+            raise ValueError("sample needs a likelihood that takes missing cells")
+        labels, x = self._predictive.impute(data.columns.encode(blank), rng)
+        return data.cells(data.columns.restore(x)), labels
+
+    def impute(self, X: Any, num_draws: int = 100, seed: int = 0) -> Imputation:
+        """Draw the missing cells of each row, given its other cells and that it joins a cluster."""
+        data, rng = self._table("impute"), np.random.default_rng(checks.count("seed", seed, 0))
+        rows, count = data.rows(X := data.aligned(X)), checks.count("num_draws", num_draws, 2)
+        memory.require(16 * count * rows.size, f"{count:,} completed tables", "lower num_draws")
+        gaps, draws = np.isnan(rows), np.repeat(rows[None], count, 0)
+        guesses, sd = rows.copy(), np.zeros_like(rows)
+        if len(own := np.flatnonzero(gaps.any(1))):
+            x = data.columns.encode(rows[own])
+            drawn = [data.columns.restore(self._predictive.impute(x, rng)[1]) for _ in range(count)]
+            draws[:, own] = values = np.where(gaps[own], drawn, rows[own])
+            means, spreads = values.mean(0), values.std(0, ddof=1)
+            for column, levels in enumerate(data.levels):
+                if levels is not None:
+                    votes = (values[..., column, None] == np.arange(len(levels))).sum(0)
+                    means[:, column], spreads[:, column] = votes.argmax(1), np.nan
+            guesses[own] = np.where(gaps[own], means, rows[own])
+            sd[own] = np.where(gaps[own], spreads, 0)
+        return Imputation(_like(X, data.cells(guesses), data.levels), sd, data.cells(draws))
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write everything to one file, for `load`. It holds the fitted rows."""
+        storage.save(self, path)
+
+    def summary(self) -> str:
+        """The clusters and their sizes."""
+        sizes = ", ".join(map(str, self.sizes[:12])) + ", ..." * (self.num_clusters > 12)
+        return f"{self.num_clusters} clusters in {self.sizes.sum():,} rows; sizes {sizes}"
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        heading, _, rest = html.escape(self.summary()).partition("\n")
+        return f"<strong>{heading}</strong><pre>{rest}</pre>"
+
+
+def _like(X: Any, cells: np.ndarray, levels: list[Any]) -> Any:
+    """`cells`, or a copy of the data frame `X` with its gaps filled from them."""
+    if not hasattr(X, "isetitem"):
+        return cells
+    filled = X.copy()
+    for i in np.flatnonzero(X.isna().any()):
+        column = X.iloc[:, i]
+        values = column.astype(object).mask(column.isna(), cells[:, i])
+        filled.isetitem(i, values.astype(column.dtype) if levels[i] else values.infer_objects())
+    return filled

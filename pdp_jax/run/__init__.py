@@ -1,0 +1,1 @@
+"""The driver, and the two methods that use it."""

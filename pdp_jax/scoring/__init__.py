@@ -1,0 +1,1 @@
+"""What a posterior says about rows, new or fitted."""

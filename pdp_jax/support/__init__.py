@@ -1,0 +1,1 @@
+"""Checks of arguments, limits of the machine, files and warnings."""
