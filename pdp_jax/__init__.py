@@ -33,9 +33,9 @@ lazy from pdp_jax.results.comparison import Comparison as Comparison
 lazy from pdp_jax.results.comparison import compare as compare
 lazy from pdp_jax.results.documents import DocumentResult as DocumentResult
 lazy from pdp_jax.results.fit import FitResult as FitResult
+lazy from pdp_jax.results.loading import load as load
 lazy from pdp_jax.results.stream import Stream as Stream
 lazy from pdp_jax.results.sweep import SweepResult as SweepResult
-lazy from pdp_jax.storage.archive import load as load
 lazy from pdp_jax.support.notices import ClusterLimitWarning as ClusterLimitWarning
 lazy from pdp_jax.support.notices import ConvergenceWarning as ConvergenceWarning
 lazy from pdp_jax.support.notices import MismatchWarning as MismatchWarning

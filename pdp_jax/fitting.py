@@ -4,8 +4,7 @@ import inspect
 import os
 import time
 from collections.abc import Callable, Sequence
-from types import ModuleType
-from typing import Any
+from typing import Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,12 +12,15 @@ from numpy.typing import ArrayLike
 from pdp_jax.data.mixed import Mixed
 from pdp_jax.data.words import Multinomial
 from pdp_jax.likelihoods.base import Family
-from pdp_jax.results.documents import DocumentResult
 from pdp_jax.results.fit import FitResult
+from pdp_jax.results.loading import result_of
 from pdp_jax.results.sweep import SweepResult
-from pdp_jax.run.problem import Options
+from pdp_jax.run import mcmc
+from pdp_jax.run.problem import LawName, Method, Move, Options, Order, Problem
+from pdp_jax.storage.saved import Fit
 from pdp_jax.support import checks, inputs, memory
-lazy from pdp_jax.run import approximating, document_approximating, document_sampling, sampling
+from pdp_jax.support.inputs import Rows
+lazy from pdp_jax.run import optimize
 
 _REMEDY = (
     "use fewer values of r, rows or columns, set max_clusters, or lower num_chains for Gibbs "
@@ -27,18 +29,18 @@ _REMEDY = (
 
 
 def fit(
-    X: Any,
+    X: Rows,
     r: float | None = None,
     alpha: float | None = None,
     *,
-    law: str = "sequential",
+    law: LawName = "sequential",
     discount: float | None = None,
     max_clusters: int | None = None,
     likelihood: Family | Multinomial = Mixed(),  # noqa: B008 (frozen)
-    method: str = "gibbs",
-    moves: Sequence[str] | None = None,
-    order: str = "shuffled",
-    init: Any = None,
+    method: Method = "gibbs",
+    moves: Move | Sequence[Move] | None = None,
+    order: Order = "shuffled",
+    init: ArrayLike | None = None,
     num_chains: int | None = None,
     num_warmup: int | None = None,
     num_samples: int | None = None,
@@ -46,10 +48,10 @@ def fit(
     max_steps: int | None = None,
     batch_size: int | None = None,
     num_batches: int | None = None,
-    schedule: Callable[[Any], Any] | None = None,
+    schedule: Callable[[int], ArrayLike] | None = None,
     seed: int = 0,
     progress: bool | None = None,
-    checkpoint: str | os.PathLike | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> FitResult:
     """Sample or approximate the posterior over partitions of the rows of `X`.
 
@@ -87,20 +89,36 @@ def fit(
         checkpoint: Gibbs only: a file that holds the progress until the fit ends. After Ctrl-C or
             a kill, the same call goes on from it.
 
+    Returns:
+        The clusters, the draws and their diagnostics, with methods for new rows.
+
     Warns:
         ConvergenceWarning: The chains disagree, or a variational fit runs out of steps.
         ClusterLimitWarning: Draws reach `max_clusters`.
+
+    Example:
+        >>> X, _ = datasets.diamond(300)
+        >>> result = fit(X)
+        >>> result.num_clusters, result.labels.shape
+        (5, (300,))
     """
-    options = Options.of(locals())
-    return _fit_each(X, None if r is None else np.array([checks.scalar("r", r)]), options)[0]
+    options = cast(Options, locals())
+    powers = None if r is None else np.array([checks.scalar("r", r)])
+    return _fit_each(Problem(X, powers, alpha, options))[0]
 
 
 def sweep(
-    X: Any, r: ArrayLike, alpha: float | None = None, *, labels: Any = None, **options: Any
+    X: Rows,
+    r: ArrayLike,
+    alpha: float | None = None,
+    *,
+    labels: ArrayLike | None = None,
+    **options: Unpack[Options],
 ) -> SweepResult:
-    """Fit every value of `r`, with all chains in one vmapped program.
+    """Fit every value of `r` together. Whatever is learned is learned for each r.
 
-    Whatever is learned is learned for each r. All fits share one shuffle of the rows.
+    All fits share one shuffle of the rows. On a GPU the chains of a table run side by side under
+    `vmap`; those of documents take turns.
 
     Args:
         X: As for `fit`.
@@ -108,28 +126,30 @@ def sweep(
         alpha: As for `fit`.
         labels: (N,) true labels. They only add metrics to the result's table.
         **options: Any other argument of `fit`.
+
+    Returns:
+        A sequence of fits, with a `table` that compares them and the `best` among them.
+
+    Example:
+        >>> X, _ = datasets.diamond(300)
+        >>> fits = sweep(X, [0.5, 1.0], num_chains=2)
+        >>> len(fits), fits.best is fits[fits.best_index]
+        (2, True)
     """
-    arguments = inspect.signature(fit).bind(X, alpha=alpha, **options)
+    arguments = inspect.signature(fit).bind(X, **options)
     arguments.apply_defaults()
     powers = checks.powers(r)
     if labels is not None:
-        labels = inputs.as_labels("labels", labels, X.shape[0] if hasattr(X, "shape") else len(X))
-    return SweepResult(powers, _fit_each(X, powers, Options.of(arguments.arguments)), labels)
+        labels = inputs.as_labels(
+            "labels", labels, len(X) if isinstance(X, list | tuple) else np.shape(X)[0]
+        )
+    fits = _fit_each(Problem(X, powers, alpha, cast(Options, arguments.kwargs)))
+    return SweepResult(powers, fits, labels)
 
 
-def _fit_each(X: Any, powers: np.ndarray | None, options: Options) -> list[FitResult]:
+def _fit_each(problem: Problem) -> list[FitResult]:
     began = time.perf_counter()
-    documents = isinstance(options.likelihood, Multinomial)
-    engine: ModuleType
-    if options.method == "gibbs":
-        engine = document_sampling if documents else sampling
-    else:
-        engine = document_approximating if documents else approximating
     with memory.guarded(_REMEDY):
-        problem, fits = engine.run(X, powers, options)
+        data, fits = (mcmc if problem.options["method"] == "gibbs" else optimize).run(problem)
     seconds = (time.perf_counter() - began) / len(fits)
-    result_type = DocumentResult if documents else FitResult
-    return [
-        result_type(problem.data, problem.order, problem.model(i), found, seconds)
-        for i, found in enumerate(fits)
-    ]
+    return [result_of(data, Fit(found, seconds)) for found in fits]

@@ -14,8 +14,8 @@ PROGRAM = """
 import sys, warnings
 import jax, numpy as np
 
-path, devices, *cluster = sys.argv[1:]
-jax.config.update("jax_num_cpu_devices", int(devices))
+path, count, *cluster = sys.argv[1:]
+jax.config.update("jax_num_cpu_devices", int(count))
 if cluster:
     address = f"127.0.0.1:{cluster[0]}"
     jax.distributed.initialize(address, 2, int(cluster[1]), coordinator_bind_address=address)

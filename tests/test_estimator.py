@@ -1,6 +1,7 @@
 """`PoweredMixture`, streams, and the pictures and exports of a result."""
 
 import io
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,9 @@ from test_tables import survey
 lazy import arviz
 
 import pdp_jax
-from pdp_jax import PoweredMixture, Stream, plots
-from pdp_jax.run import chains, runs
+from pdp_jax import PoweredMixture, Stream
+from pdp_jax.kernels import base
+from pdp_jax.results.fit import Picture
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
 FRAME = pd.DataFrame(BASE, columns=["<script>", "$b^$"])
@@ -30,8 +32,7 @@ def model():
 @pytest.fixture
 def one_height(monkeypatch):
     """Pad small tables as BASE is padded, so that all of one width share a program."""
-    for module in (chains, runs):
-        monkeypatch.setattr(module, "padded_size", lambda num_rows, *_: max(num_rows, 320))
+    monkeypatch.setattr(base, "padded_size", lambda num_rows, *_: max(num_rows, 320))
 
 
 @pytest.mark.slow
@@ -102,7 +103,7 @@ def test_a_stream_of_many_new_clusters_and_one_of_a_mixed_table(one_height):
     assert adjusted_rand_score(TRUTH, model.labels_) > 0.85
 
 
-@pytest.mark.parametrize("kind", plots.KINDS)
+@pytest.mark.parametrize("kind", get_args(Picture))
 def test_pictures_are_labelled(model, kind):
     figure = model.result_.plot(kind)
     figure.savefig(io.BytesIO())

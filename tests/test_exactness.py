@@ -12,8 +12,8 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import pdp_jax
+from pdp_jax.kernels import base as kernels
 from pdp_jax.partitions.summary import variation_of_information
-from pdp_jax.run import chains
 
 POWERS = [-0.5, 0.0, 0.5, 1.0, 1.5]
 LOG_LIKELIHOODS = oracles.log_likelihoods(POINTS)
@@ -189,7 +189,7 @@ def test_learned_parameters_match_quadrature(law):
     ids=["collapsed", "default"],
 )
 def test_padded_rows(moves, monkeypatch):
-    monkeypatch.setattr(chains, "padded_size", lambda *_: 8)
+    monkeypatch.setattr(kernels, "padded_size", lambda *_: 8)
     results = pdp_jax.sweep(POINTS, [0.0, 1.5], 0.8, moves=moves, **RUN | {"num_samples": 4000})
     for r, result in zip(results.r, results, strict=True):
         assert_matches(result.draws, _exact("sequential", 0.8, r))

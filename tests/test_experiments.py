@@ -57,7 +57,7 @@ def test_missing_data_are_named(tmp_path, capsys):
 
 
 def test_experiments_use_only_the_public_api():
-    public = {"pdp_jax", "pdp_jax.partitions.metrics", "pdp_jax.plots"}
+    public = {"pdp_jax", "pdp_jax.partitions.metrics", "pdp_jax.plots.clusters"}
     for path in Path(experiments.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("pdp_jax"):

@@ -13,7 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import pdp_jax
 from pdp_jax import Gaussian, fit, sweep
-from pdp_jax.run import chains
+from pdp_jax.run import driver
 from pdp_jax.support import devices
 
 CENTERS = np.array([[0, 0], [8, 0], [0, 8]])
@@ -159,7 +159,7 @@ def test_new_data_and_seeds_compile_nothing(base, caplog):
 
 
 def test_draws_do_not_depend_on_thinning_or_timing(base, monkeypatch):
-    monkeypatch.setattr(chains, "_CALL_SECONDS", 0.02)
+    monkeypatch.setattr(driver, "_CALL_SECONDS", 0.02)
     thinned = fit(BASE, thin=7)
     assert (thinned.draws == base.draws[:, ::7]).all()
     assert (thinned.posterior["r"] == base.posterior["r"]).all()

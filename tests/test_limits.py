@@ -8,7 +8,7 @@ import pytest
 
 import pdp_jax
 from pdp_jax.cli.main import main
-from pdp_jax.run import chains
+from pdp_jax.run import driver
 from pdp_jax.support import memory
 
 ROWS = np.random.default_rng(0).normal(size=(60, 40))
@@ -78,6 +78,6 @@ def test_a_compressed_file_is_refused_as_it_unpacks(container, tmp_path, capsys)
 
 
 def test_a_device_that_runs_out_of_memory(monkeypatch):
-    monkeypatch.setattr(chains, "_init", lambda *_: jnp.zeros((2**24, 2**24)).block_until_ready())
+    monkeypatch.setattr(driver, "_init", lambda *_: jnp.zeros((2**24, 2**24)).block_until_ready())
     with pytest.raises(MemoryError, match=r"device ran out of memory.*lower num_chains"):
         pdp_jax.fit(ROWS[:, :2])

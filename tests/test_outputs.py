@@ -11,7 +11,7 @@ import pytest
 from pdp_jax.cli import commands
 from pdp_jax.cli.main import main
 from pdp_jax.cli.outputs import Destination
-from pdp_jax.storage import archive as storage
+from pdp_jax.storage import archive
 
 NAMES = ("a.txt", "b.txt", "c.txt")
 
@@ -35,8 +35,8 @@ def test_a_replaced_file_keeps_its_permissions(tmp_path, mode):
     path.chmod(mode)
     Destination(tmp_path, NAMES, overwrite=True).write({"a.txt": "new"})
     assert stat.S_IMODE(path.stat().st_mode) == mode
-    storage.save([1], path)
-    assert stat.S_IMODE(path.stat().st_mode) == mode and storage.read(path) == [1]
+    archive.save([1], path)
+    assert stat.S_IMODE(path.stat().st_mode) == mode and archive.read(path) == [1]
 
 
 def test_a_failed_write_names_the_file(tmp_path, monkeypatch):
@@ -45,7 +45,7 @@ def test_a_failed_write_names_the_file(tmp_path, monkeypatch):
 
     class Fit:
         def save(self, path):
-            storage.save(np.zeros(3), path)
+            archive.save(np.zeros(3), path)
 
     monkeypatch.setattr(np.lib.format, "write_array", full)
     out = Destination(tmp_path, NAMES, overwrite=True)

@@ -1,6 +1,8 @@
 """Saving, loading, resuming and checkpoints."""
 
+import dataclasses
 import json
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -12,8 +14,9 @@ from test_fit import BASE
 
 import pdp_jax
 from pdp_jax import fit, load
-from pdp_jax.run import chains
+from pdp_jax.run import driver
 from pdp_jax.storage import archive as storage
+from pdp_jax.storage.schema import KINDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
 RUN = {"num_warmup": 60, "num_samples": 40, "thin": 3}
@@ -45,7 +48,7 @@ def test_a_resumed_chain_equals_an_unbroken_one(unbroken, tmp_path):
 
 @pytest.mark.parametrize("stop", [7, 20, 38, 55, 75])
 def test_an_interrupted_fit_goes_on_from_its_checkpoint(unbroken, stop, tmp_path, monkeypatch):
-    path, leg, seen = tmp_path / "progress", chains.Chains._leg, []
+    path, leg, seen = tmp_path / "progress", driver.Runs._call, []
 
     def counted(self, *arguments):
         seen.append(self.iteration)
@@ -53,8 +56,8 @@ def test_an_interrupted_fit_goes_on_from_its_checkpoint(unbroken, stop, tmp_path
             raise KeyboardInterrupt
         return leg(self, *arguments)
 
-    monkeypatch.setattr(chains, "_CALL_SECONDS", 0)
-    monkeypatch.setattr(chains.Chains, "_leg", counted)
+    monkeypatch.setattr(driver, "_CALL_SECONDS", 0)
+    monkeypatch.setattr(driver.Runs, "_call", counted)
     with pytest.raises(KeyboardInterrupt):
         fit(BASE, checkpoint=path, **RUN)
     for other in ({"seed": 1}, {"law": "exchangeable"}, {"X": BASE + 1}):
@@ -102,14 +105,39 @@ def test_a_users_likelihood_and_documents_resume(tmp_path):
         load(tmp_path / "fit")
 
 
-def test_every_version_has_files_that_load():
-    for version in range(1, storage.VERSION + 1):
-        for name, then in json.loads((SAVED / f"v{version}/answers.json").read_text()).items():
-            saved = load(SAVED / f"v{version}/{name}.npz")
-            assert repr(saved[-1] if name == "sweep" else saved).startswith(then["heading"])
+def test_the_schema_names_every_field():
+    for cls, kind in ((kind.cls, kind) for kind in KINDS.values()):
+        if dataclasses.is_dataclass(cls) or hasattr(cls, "_fields"):
+            fields = getattr(cls, "_fields", None) or [f.name for f in dataclasses.fields(cls)]
+            assert sorted(kind.attributes.values()) == sorted(fields), cls
 
 
-@pytest.mark.slow
+def test_a_file_names_no_class_and_no_private_field(unbroken, tmp_path):
+    unbroken.save(tmp_path / "fit")
+    with zipfile.ZipFile(tmp_path / "fit") as archive:
+        manifest = archive.read("manifest.json").decode()
+    assert '"_' not in manifest and not [k for k in KINDS.values() if k.cls.__name__ in manifest]
+
+
+def test_a_field_that_a_later_release_added_is_not_ignored(unbroken, tmp_path):
+    unbroken.save(tmp_path / "fit")
+    with zipfile.ZipFile(tmp_path / "fit") as archive:
+        manifest = json.loads(archive.read("manifest.json"))
+    manifest["content"]["fields"]["tree"] = None
+    with zipfile.ZipFile(tmp_path / "later", "w") as archive:
+        archive.writestr("manifest.json", json.dumps(manifest))
+    with pytest.raises(ValueError, match="upgrade pdp_jax"):
+        load(tmp_path / "later")
+
+
+def test_a_checkpoint_of_format_1_is_refused_and_kept(tmp_path):
+    path = shutil.copy(SAVED / "checkpoint1.npz", tmp_path / "progress")
+    for call in (lambda: fit(BASE, checkpoint=path, **RUN), lambda: load(path)):
+        with pytest.raises(ValueError, match="checkpoint of an earlier pdp_jax"):
+            call()
+    assert path.read_bytes() == (SAVED / "checkpoint1.npz").read_bytes()
+
+
 @pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
 @pytest.mark.parametrize("name", ["gibbs", "sweep", "stream", "documents", "batches"])
 def test_files_of_every_version_open(version, name):
@@ -118,6 +146,7 @@ def test_files_of_every_version_open(version, name):
     then = json.loads((folder / "answers.json").read_text())[name]
     saved = load(folder / f"{name}.npz")
     result = saved.best if name == "sweep" else saved
+    assert repr(saved[-1] if name == "sweep" else saved).startswith(then["heading"])
     X = pd.DataFrame(then["X"]) if isinstance(then["X"], dict) else np.array(then["X"])
     assert result.predict(X).tolist() == then["predict"]
     np.testing.assert_allclose(result.score_samples(X), then["score"], rtol=2e-3)
@@ -127,5 +156,12 @@ def test_files_of_every_version_open(version, name):
         assert result.update(X).tolist() == then["predict"]
     elif name == "sweep":
         assert saved.table()["ari"].min() > 0.9
-    elif name != "batches":
-        assert (result.resume(2).draws[:, :-2] == result.draws).all()
+
+
+@pytest.mark.parametrize("name", [pytest.param("gibbs", marks=pytest.mark.slow), "documents"])
+def test_files_of_every_version_resume_alike(name):
+    first, *later = (load(folder / f"{name}.npz") for folder in sorted(SAVED.glob("v*")))
+    longer = first.resume(2)
+    assert (longer.draws[:, :-2] == first.draws).all()
+    for result in later:
+        assert_same(result.resume(2), longer)

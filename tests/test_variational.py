@@ -14,8 +14,11 @@ from sklearn.metrics import adjusted_rand_score
 
 import pdp_jax
 from pdp_jax import Gaussian, PoweredDirichletProcess, compare, datasets, variational
-from pdp_jax.run import runs
-from pdp_jax.run.problem import Options, Problem
+from pdp_jax.kernels import base as kernels
+from pdp_jax.kernels.optimizers import TableOptimizer
+from pdp_jax.run.climbing import climb
+from pdp_jax.run.driver import Runs
+from pdp_jax.run.problem import Problem
 from pdp_jax.run.readings import Reading
 from pdp_jax.variational import kernel
 
@@ -195,9 +198,9 @@ def test_minibatches_from_a_mapped_file(tmp_path):
     )
 
     # A group too rare for the sample, which holds 4,096 rows.
-    defaults = Options.of({"alpha": None, **pdp_jax.fit.__kwdefaults__})
-    sample = Problem(mapped, None, defaults, 4096).sample
-    rare = np.setdiff1d(np.arange(1000), sample)[:12]
+    problem = Problem(mapped, None, None, pdp_jax.fit.__kwdefaults__)
+    problem.table(Gaussian(), 4096)
+    rare = np.setdiff1d(np.arange(1000), problem.sample)[:12]
     mapped[rare], truth[rare] = 30 + rng.normal(size=(12, 2)), 3
     result = fit(mapped, batch_size=256)
     assert_right(result, truth)
@@ -266,13 +269,15 @@ def test_slots_grow_in_a_sweep_and_a_cap_is_reported():
     x, likelihood, _ = Gaussian().prepare(rows)
     start = np.where(truth < 24, truth // 2, truth - 12)
 
-    def climb(*powers):
+    def ended(*powers):
         laws = PoweredDirichletProcess(1.0, jnp.array(powers), len(x)).law
-        return runs.climb(x, laws, (), likelihood, [start], kernel.MOVES, 500, int)
+        runs = Runs(TableOptimizer(kernel.MOVES), x, likelihood, laws, ())
+        runs.reserve(start.max() + 1)
+        return climb(runs, start, 500, int)
 
-    grown, alone = climb(0.5, 1.0)[1], climb(1.0)[0]
-    assert grown.now.weights.shape[1] == 64 and (np.diff(grown.elbo_trace) >= 0).all()
-    assert adjusted_rand_score(truth, grown.now.weights.argmax(1)) == 1
+    grown, alone = ended(0.5, 1.0)[1], ended(1.0)[0]
+    assert grown.state.weights.shape[1] == 64 and (np.diff(grown.elbo_trace) >= 0).all()
+    assert adjusted_rand_score(truth, grown.state.weights.argmax(1)) == 1
     assert grown.elbo_trace[-1] == pytest.approx(alone.elbo_trace[-1], abs=0.05)
     with pytest.warns(pdp_jax.ClusterLimitWarning, match="max_clusters=2"):
         assert fit(BASE, max_clusters=2).num_clusters == 2
@@ -291,6 +296,12 @@ def test_a_likelihood_of_four_methods():
         def log_marginal(self, stats):
             return (betaln(self.a + stats[0], self.a + stats[1]) - betaln(self.a, self.a)).sum()
 
+        def sample_parameters(self, key, stats):
+            return jax.random.beta(key, self.a + stats[0], self.a + stats[1])
+
+        def log_likelihood(self, p, row):
+            return jnp.log(jnp.where(row == 1, p, 1 - p)).sum()
+
     rng = np.random.default_rng(0)
     rows = rng.random((300, 20)) < rng.choice([0.1, 0.9], size=(3, 20))[TRUTH]
     for options in ({}, {"batch_size": 100}):
@@ -308,7 +319,7 @@ def test_float64():
 
 @pytest.mark.slow
 def test_padding_changes_nothing(soft, monkeypatch):
-    monkeypatch.setattr(runs, "padded_size", lambda num_rows, *_: num_rows)
+    monkeypatch.setattr(kernels, "padded_size", lambda num_rows, *_: num_rows)
     bare = fit(OVERLAPPING)
     assert bare.elbo == pytest.approx(soft.elbo, abs=0.01)
     np.testing.assert_allclose(bare.certainty, soft.certainty, atol=0.01)

@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 
 import pdp_jax
-from pdp_jax import plots
 from pdp_jax.cli import columns, messages, outputs, tables
 from pdp_jax.cli.main import model_options
 from pdp_jax.cli.notation import Notation
 from pdp_jax.data.mixed import KINDS
 from pdp_jax.partitions.metrics import against, agreement
-from pdp_jax.results.fit import FitResult
+from pdp_jax.results.fit import FitResult, plot_clusters
 from pdp_jax.run.problem import ONLY_FOR
 from pdp_jax.support import checks
 
@@ -195,6 +194,6 @@ def _finish(
     titles: list[str],
 ) -> None:
     files["labels.csv"].insert(0, table.keys.name, table.keys)
-    files["clusters.png"] = plots.fitted_figure(fits, titles)
+    files["clusters.png"] = plot_clusters(fits, titles)
     files["summary.txt"] = f"{heading}\n{report}\n"
     outputs.Destination(args.out, outputs.FIT_FILES, args.overwrite).publish(files, report)

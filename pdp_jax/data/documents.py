@@ -1,8 +1,8 @@
 """The documents of a fit: checked, with a model and coordinates for them."""
 
 import zlib
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,37 +10,39 @@ from scipy import sparse
 lazy from sklearn.feature_extraction.text import TfidfTransformer
 lazy from sklearn.utils.extmath import randomized_svd
 
+from pdp_jax.data.base import Data
 from pdp_jax.data.words import CompoundMultinomial, Multinomial
 from pdp_jax.documents.corpus import Corpus
+from pdp_jax.documents.kernel import MOVES
 from pdp_jax.documents.model import WordModel
-from pdp_jax.likelihoods.base import Columns
+from pdp_jax.kernels.samplers import DocumentSampler, Sampler
+from pdp_jax.partitions.summary import largest_first
 from pdp_jax.support import checks, inputs
 from pdp_jax.support.counts import as_counts, fingerprints, lengths, warn_of_empty
+from pdp_jax.support.inputs import Rows
 
 _PSEUDOCOUNT = 0.5
 _NUM_FEATURES = 50
+_FULL_RUN_TOKENS = 20_000
+_MANY_TOKENS = 100_000
 
 
-class Documents:
-    """Counts in the caller's order, with the attributes of a `Dataset` that results need."""
+class Documents(Data[sparse.csr_array, Corpus, WordModel]):
+    """Word counts, and the `base` distribution of the words."""
 
-    columns = Columns()
-    names: list[str] | None = None
-
-    def __init__(self, X: Any, family: Multinomial) -> None:
+    def __init__(self, X: Rows, family: Multinomial) -> None:
         self.counts = counts = as_counts(X)
         self.names = inputs.column_names(X)
-        self.empty = warn_of_empty(counts)
+        warn_of_empty(counts)
         self.num_rows, self.width = counts.shape
-        self.identity = fingerprints(counts)[:, None].astype(np.float64)
         self.checksum = zlib.crc32(self.identity.data)
 
         compound = isinstance(family, CompoundMultinomial)
         if family.base is None:
             base = (counts > 0 if compound else counts).sum(0) + _PSEUDOCOUNT
-        elif (base := checks.real("base", family.base, "finite and positive")).shape != (
-            self.width,
-        ):
+        else:
+            base = checks.real("base", family.base, "finite and positive")
+        if base.shape != (self.width,):
             raise ValueError(
                 f"base must have shape ({self.width},), one per word; got {base.shape}"
             )
@@ -60,11 +62,16 @@ class Documents:
             tuple(name for name, value in given.items() if value is None),
         )
 
-    def log_jacobian(self, observed: bool) -> float:
-        """Counts have no units."""
-        return 0.0
+    @cached_property
+    def empty(self) -> np.ndarray:
+        """(N,) mask of the documents with no words."""
+        return lengths(self.counts) == 0
 
-    def encode(self, X: Any) -> sparse.csr_array:
+    @cached_property
+    def identity(self) -> np.ndarray:
+        return fingerprints(self.counts)[:, None].astype(np.float64)
+
+    def encode(self, X: Rows) -> sparse.csr_array:
         """New documents, checked against the vocabulary. Data frames are matched by name."""
         names = inputs.column_names(X)
         if names and self.names and names != self.names:
@@ -84,9 +91,24 @@ class Documents:
         """The documents in the caller's order."""
         return Corpus.of(self.counts, self.base)
 
-    def corpus(self, order: np.ndarray) -> Corpus:
-        """The documents in `order`, with the directions of their leading singular vectors."""
+    def arranged(self, order: np.ndarray) -> tuple[Corpus, np.ndarray]:
+        """The features are the directions of the leading singular vectors."""
         weights = self.weights[order]
         features = weights @ randomized_svd(weights, _NUM_FEATURES, random_state=0)[2].T
         features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-12
-        return Corpus.of(self.counts[order], self.base, features)
+        corpus = Corpus.of(self.counts[order], self.base, features)
+        return corpus, np.asarray(corpus.features)
+
+    def sampler(self, moves: Sequence[str] | None) -> Sampler:
+        if moves is not None and not (moves := checks.moves(moves, MOVES, ", for documents,")):
+            raise ValueError(f"moves, for documents, must have one of {MOVES}")
+        return DocumentSampler(moves)
+
+    def effort(self) -> tuple[float, bool]:
+        return _FULL_RUN_TOKENS / self.counts.sum(), self.counts.sum() > _MANY_TOKENS
+
+    def settled(self, labels: np.ndarray, certainty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Only the prior speaks for a document without words, so it joins the largest cluster."""
+        worded, settled = largest_first(labels[~self.empty]), np.zeros_like(labels)
+        settled[~self.empty] = worded
+        return settled, np.where(self.empty, np.mean(worded == 0), certainty)

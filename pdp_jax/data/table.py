@@ -1,7 +1,7 @@
-"""The rows of a fit: checked, encoded, and either held in memory or read when they are needed."""
+"""A table: checked, encoded, and either held in memory or read when they are needed."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,14 +9,21 @@ import jax
 import numpy as np
 from jax import Array
 
-from pdp_jax.likelihoods.base import cells_of
+from pdp_jax.data.base import Data
+from pdp_jax.gibbs.schedule import check_moves
+from pdp_jax.kernels.samplers import TableSampler
+from pdp_jax.likelihoods.base import Likelihood, cells_of, stats_size
 from pdp_jax.likelihoods.gaps import allowing
 from pdp_jax.support import inputs
+from pdp_jax.support.inputs import Rows
 
 _BLOCK_CELLS = 2**20
+_FULL_RUN_ROWS = 1500
+_FULL_RUN_SIZE = 500  # of one cluster's statistics
+_MANY_ROWS = 20_000
 
 
-class Dataset:
+class Table(Data[np.ndarray, np.ndarray, Likelihood]):
     """Rows in the caller's order, and the way to encode more of them.
 
     Args:
@@ -27,11 +34,10 @@ class Dataset:
 
     Attributes:
         family: `family`, bound to these columns if it chooses by their types.
-        likelihood: The likelihood for the encoded rows.
-        checksum: Of the rows' values.
+        columns: The encoding.
     """
 
-    def __init__(self, X: Any, family: Any, sample: np.ndarray | None = None) -> None:
+    def __init__(self, X: Rows, family: Any, sample: np.ndarray | None = None) -> None:
         self.names = inputs.column_names(X)
         self.family = family.bind(X) if hasattr(family, "bind") else family
         cells = self._numbers(X)
@@ -49,10 +55,10 @@ class Dataset:
                 x, self.likelihood, self.columns = self.family.prepare(rows, self.names)
             if np.isnan(rows).any():  # Rows outside the sample may have other gaps.
                 self.likelihood = allowing(self.likelihood, np.full((1, x.shape[1]), np.nan))
-        self.encoded_width, self.dtype = x.shape[1], x.dtype
+        self.encoded_width, self.dtype = x.shape[1], x.dtype.name
 
     @property
-    def levels(self) -> list[list[Any] | None]:
+    def levels(self) -> list[list[str | float] | None]:
         """For each column, its categories, or None."""
         return getattr(self.family, "levels", [None] * self.width)
 
@@ -61,7 +67,17 @@ class Dataset:
         """The columns' names, or else their positions."""
         return self.names or [str(column) for column in range(self.width)]
 
-    def _numbers(self, X: Any) -> np.ndarray:
+    @property
+    def dropped(self) -> dict[str, str]:
+        return self.columns.dropped
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        kinds = zip(self.titles, getattr(self.family, "kinds", ["real"] * self.width), strict=True)
+        dropped = self.dropped
+        return {name: kind for name, kind in kinds if name not in dropped}
+
+    def _numbers(self, X: Rows) -> np.ndarray:
         return self.family.numbers(X) if hasattr(self.family, "numbers") else inputs.as_cells(X)
 
     def _rows(self, cells: np.ndarray) -> np.ndarray:
@@ -112,16 +128,30 @@ class Dataset:
 
     @property
     def identity(self) -> np.ndarray:
-        """A row for each row, equal only where they are."""
         return np.asarray(self.x)
 
     def log_jacobian(self, observed: bool) -> float:
-        """What puts a log density of all the rows, or of their `observed` cells, in their units."""
         if observed and cells_of(self.likelihood).latent:
             return sum(self.columns.log_jacobians(self.read(b)).sum() for b in self._blocks())
         return self.num_rows * self.columns.log_jacobian
 
-    def aligned(self, X: Any) -> Any:
+    def log_jacobians(self, x: np.ndarray) -> np.ndarray:
+        return self.columns.log_jacobians(x)
+
+    def arranged(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x = np.asarray(self.x)[order]
+        return x, x
+
+    def sampler(self, moves: Sequence[str] | None) -> TableSampler:
+        return TableSampler(check_moves(moves))
+
+    def effort(self) -> tuple[float, bool]:
+        size = stats_size(self.likelihood, self.x)
+        return min(
+            _FULL_RUN_ROWS / self.num_rows, _FULL_RUN_SIZE / size
+        ), self.num_rows > _MANY_ROWS
+
+    def aligned(self, X: Any) -> Rows:
         """New rows with the fitted columns. Data frames are matched by name."""
         names = inputs.column_names(X)
         if names and self.names and names != self.names:
@@ -137,12 +167,11 @@ class Dataset:
             )
         return X
 
-    def rows(self, X: Any) -> np.ndarray:
+    def rows(self, X: Rows) -> np.ndarray:
         """New rows as checked numbers."""
         return self._rows(self._numbers(self.aligned(X)))
 
-    def encode(self, X: Any) -> np.ndarray:
-        """New rows as the likelihood takes them."""
+    def encode(self, X: Rows) -> np.ndarray:
         return self.columns.encode(self.rows(X))
 
     def cells(self, rows: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import pdp_jax
 from pdp_jax.experiments import Context, Outcome, mean_and_error, with_errors
 from pdp_jax.experiments.recipe import Recipe
 from pdp_jax.partitions.metrics import agreement
-from pdp_jax.plots import draw_points
+from pdp_jax.plots.clusters import draw_points
 
 _DESIGNS = ("density", "diamond", "grid")
 _MEASURED = {"iris": "iris", "wine": "wine", "cancer": "breast_cancer"}

@@ -1,22 +1,25 @@
-"""Rows added at the end of the sequence, so that data of similar size share a compiled program.
+"""Spare slots, and rows added at the end, so that data of similar size share a compiled program.
 
-Such a row has the label `PADDING` and the rank -1. It is in no cluster, and no move touches it.
+An added row has the label `PADDING` and the rank -1. It is in no cluster, and no move touches it.
 """
 
+import math
+
+import jax
 import numpy as np
 
-from pdp_jax.priors.laws import ExchangeableLaw, Law
-
 PADDING = 2**30
-_MIN_ROWS = 17
 _LEAST_SIZE = 64
 
 
-def padded_size(num_rows: int, law: Law, learned: tuple[str, ...]) -> int:
-    """The number of rows, rounded up if the law allows it."""
-    # Z_N depends on N, and the sums for extreme r run backwards from the last row.
-    rigid = (isinstance(law, ExchangeableLaw) and learned) or not getattr(law, "moderate", True)
-    return num_rows if rigid or num_rows < _MIN_ROWS else round_up(num_rows)
+def round_slots(wanted: float, least: int = 8) -> int:
+    """The least power of two that has so many slots."""
+    return max(least, 2 ** math.ceil(math.log2(wanted)))
+
+
+def slots_for(labels: np.ndarray, least: int = 8) -> int:
+    """Slots for every label, and one that is empty."""
+    return round_slots(int(labels.max()) + 2, least)
 
 
 def round_up(size: int) -> int:
@@ -33,3 +36,12 @@ def pad_rows(x: np.ndarray, size: int) -> np.ndarray:
 def pad_labels(labels: np.ndarray, size: int) -> np.ndarray:
     """As int32, with `PADDING` added."""
     return np.pad(labels.astype(np.int32), (0, size - len(labels)), constant_values=PADDING)
+
+
+def with_slots[Tree](tree: Tree, num_slots: int, first: int = 0) -> Tree:
+    """The slots of `tree` from slot `first` on, among `num_slots` that are else empty."""
+
+    def pad(leaf: np.ndarray) -> np.ndarray:
+        return np.pad(leaf, [(first, num_slots - first - len(leaf))] + [(0, 0)] * (leaf.ndim - 1))
+
+    return jax.tree.map(pad, tree)

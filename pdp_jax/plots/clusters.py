@@ -1,7 +1,7 @@
 """Pictures of rows, by cluster."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import colormaps, patheffects
@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pdp_jax.results.fit import FitResult
+from pdp_jax.data.table import Table
 
 _MAX_POINTS = 20_000
 _MAX_NUMBERED = 40
@@ -19,29 +19,31 @@ _COLOURS = np.concatenate(
 )
 
 
-def cluster_figure(
-    rows: np.ndarray,
-    names: Sequence[str],
-    fits: Sequence[FitResult],
-    titles: Sequence[str],
-    columns: Any = np.s_[:],
-) -> Figure:
-    """One panel for each fit of `rows`, whose missing cells are drawn at their cluster's mean.
+class Panel(NamedTuple):
+    """One fit's `labels` and `clusters`."""
+
+    title: str
+    labels: np.ndarray
+    clusters: dict[str, np.ndarray]
+
+
+def _rows_figure(data: Table, fits: Sequence[Panel], columns: list[int]) -> Figure:
+    """One panel for each fit, of some `columns`. Missing cells are drawn at their cluster's mean.
 
     One column gives histograms. Otherwise each cluster gets an ellipse at two standard deviations,
     on the first two principal components if there are more than two columns.
-    `columns` picks some of the fitted ones.
     """
-    rows, names = np.asarray(rows, float)[:, columns], np.asarray(names)[columns].tolist()
+    rows = data.columns.restore(np.asarray(data.x, float))[:, columns]
+    names = [data.names[i] if data.names else f"column {i}" for i in columns]
     across = min(len(fits), _PANELS_ACROSS)
     down = -(-len(fits) // across)
     figure = Figure(figsize=(7 * across, 5.6 * down), layout="constrained")
     shown = np.random.default_rng(0).permutation(len(rows))[:_MAX_POINTS]
     basis, origin, axis_names = _projection(np.ma.masked_invalid(rows[shown]), names)
-    for position, (fit, title) in enumerate(zip(fits, titles, strict=True), 1):
+    for position, (title, labels, clusters) in enumerate(fits, 1):
         axes = figure.add_subplot(down, across, position)
-        means, covariances = fit.means[:, columns], fit.covariances[:, columns][..., columns]
-        labels = fit.labels[shown]
+        labels, means = labels[shown], clusters["mean"][:, columns]
+        covariances = clusters["covariance"][:, columns][..., columns]
         points = (np.where(np.isnan(rows[shown]), means[labels], rows[shown]) - origin) @ basis
         if len(names) == 1:
             _histograms(axes, points[:, 0], labels)
@@ -54,32 +56,29 @@ def cluster_figure(
     return figure
 
 
-def fitted_figure(fits: Sequence[FitResult], titles: Sequence[str]) -> Figure:
-    """`cluster_figure` of the fitted rows' measurements and counts; else of their categories."""
-    data, kinds = fits[0]._table("a picture of the clusters"), fits[0].column_kinds
+def fitted_figure(data: Table, fits: Sequence[Panel]) -> Figure:
+    """The fitted rows' measurements and counts; or if there are none, their categories."""
     if "mean" not in fits[0].clusters:
         raise ValueError("a picture of the clusters needs a likelihood that describes their means")
-    numeric = [i for i, name in enumerate(data.titles) if kinds.get(name) in ("real", "count")]
-    if numeric:
-        rows = data.columns.restore(np.asarray(data.x, float))
-        names = data.names or [f"column {name}" for name in data.titles]
-        return cluster_figure(rows, names, fits, titles, numeric)
+    kinds = data.kinds
+    if numeric := [i for i, name in enumerate(data.titles) if kinds.get(name) in ("real", "count")]:
+        return _rows_figure(data, fits, numeric)
     figure = Figure(figsize=(7 * len(fits), 7), layout="constrained")
-    for axes, fit, title in zip(
-        figure.subplots(1, len(fits), squeeze=False)[0], fits, titles, strict=True
-    ):
+    for axes, fit in zip(figure.subplots(1, len(fits), squeeze=False)[0], fits, strict=True):
         chances = {k: v for k, v in fit.clusters.items() if k not in ("mean", "covariance")}
         names = sorted(chances, key=lambda name: -np.ptp(chances[name]))[:_MAX_NUMBERED]
         names.sort(key=list(chances).index)
         image = axes.imshow([chances[name] for name in names], vmin=0, vmax=1, aspect="auto")
         axes.set_yticks(range(len(names)), names, parse_math=False, size=8)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.set(xlabel="cluster", ylabel="the categories that differ most", title=title)
+        axes.set(xlabel="cluster", ylabel="the categories that differ most", title=fit.title)
         figure.colorbar(image, label="chance within the cluster")
     return figure
 
 
-def _projection(rows: Any, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def _projection(
+    rows: np.ma.MaskedArray, names: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
     width = rows.shape[1]
     if width <= 2:
         return np.eye(width), np.zeros(width), [*names, "rows"]

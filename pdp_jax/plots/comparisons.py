@@ -1,5 +1,7 @@
 """Pictures that set fits side by side."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from matplotlib.colors import LogNorm
@@ -7,7 +9,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from pdp_jax.partitions.summary import overlaps
-from pdp_jax.results.comparison import Comparison
 
 _PANELS = {
     "clusters": {"num_clusters": "in the summary", "mean_clusters": "mean of the draws"},
@@ -37,13 +38,19 @@ def sweep_figure(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def comparison_figure(comparison: Comparison) -> Figure:
+def comparison_figure(
+    names: Sequence[str],
+    labels: Sequence[np.ndarray],
+    posteriors: Sequence[dict[int, float]],
+    chances: Sequence[np.ndarray],
+    ari: float,
+    gap: float,
+) -> Figure:
     """Three panels on two fits: their summary partitions, numbers of clusters and co-clustering."""
     figure = Figure(figsize=(15, 4.6), layout="constrained")
     partitions, counts, pairs = figure.subplots(1, 3)
-    (a, b), names = comparison.fits, comparison.names
 
-    table = overlaps(a.labels, b.labels)
+    table = overlaps(labels[0], labels[1])
     columns = np.argsort(table.argmax(0), kind="stable")
     image = partitions.imshow(
         table[:, columns], norm=LogNorm(1, max(table.max(), 10)), aspect="auto"
@@ -52,20 +59,18 @@ def comparison_figure(comparison: Comparison) -> Figure:
     ticks = np.arange(0, len(columns), -(-len(columns) // 20))
     partitions.set_xticks(ticks, columns[ticks])
     partitions.set(xlabel=f"cluster, {names[1]}", ylabel=f"cluster, {names[0]}")
-    partitions.set_title(f"Summary partitions: ARI {comparison.ari:.3f}")
+    partitions.set_title(f"Summary partitions: ARI {ari:.3f}")
 
-    for shift, name, shares in zip(
-        (-0.2, 0.2), names, comparison.num_clusters_posteriors, strict=True
-    ):
+    for shift, name, shares in zip((-0.2, 0.2), names, posteriors, strict=True):
         counts.bar(np.array(list(shares)) + shift, list(shares.values()), 0.4, label=name)
     counts.set(xlabel="number of clusters", ylabel="share of draws", title="Number of clusters")
     counts.legend()
     for axis in (counts.xaxis, partitions.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
-    image = pairs.hist2d(*comparison.coclustering, bins=25, range=[(0, 1)] * 2, norm=LogNorm(1))[3]
+    image = pairs.hist2d(*chances, bins=25, range=[(0, 1)] * 2, norm=LogNorm(1))[3]
     figure.colorbar(image, label="pairs of rows")
     pairs.axline((0, 0), (1, 1), color="grey", linewidth=0.8)
     pairs.set(xlabel=f"probability, {names[0]}", ylabel=f"probability, {names[1]}")
-    pairs.set_title(f"Sharing a cluster: mean gap {comparison.mean_gap:.4f}")
+    pairs.set_title(f"Sharing a cluster: mean gap {gap:.4f}")
     return figure

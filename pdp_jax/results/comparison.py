@@ -1,7 +1,6 @@
 """How far two fits of the same rows agree."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 lazy import pandas as pd
@@ -10,30 +9,33 @@ lazy from matplotlib.figure import Figure
 from pdp_jax.partitions.metrics import adjusted_rand_index
 from pdp_jax.partitions.summary import coclustering, variation_of_information
 from pdp_jax.results.fit import FitResult
+from pdp_jax.support.inputs import Rows
 from pdp_jax.support.notices import MismatchWarning, warn
-lazy from pdp_jax.plots import comparison_figure
+lazy from pdp_jax.plots.comparisons import comparison_figure
 
 _MAX_ROWS = 1000
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: object, b: object) -> bool:
     if type(a) is type(b) and dataclasses.is_dataclass(a):
         return all(_same(getattr(a, f.name), getattr(b, f.name)) for f in dataclasses.fields(a))
-    return np.array_equal(a, b)
+    return np.array_equal(np.asarray(a), np.asarray(b))
 
 
 def _differences(a: FitResult, b: FitResult) -> list[str]:
-    def shown(name: str, value: Any) -> str:
+    def shown(name: str, value: object) -> str:
         return str(value) if value is not None else "none" if name == "max_clusters" else "learned"
 
     found = [
-        f"{name} is {shown(name, value)} against {shown(name, b._model[name])}"
-        for name, value in a._model.items()
-        if not _same(value, b._model[name])
+        f"{name} is {shown(name, value)} against {shown(name, b._found.model[name])}"
+        for name, value in a._found.model.items()
+        if not _same(value, b._found.model[name])
     ]
     if a._data.checksum != b._data.checksum:
         found.append("the rows differ, in their values or their order")
-    ordered = any(fit._model["law"] == "sequential" and fit._model["r"] != 1 for fit in (a, b))
+    ordered = any(
+        fit._found.model["law"] == "sequential" and fit._found.model["r"] != 1 for fit in (a, b)
+    )
     if ordered and not np.array_equal(a.order, b.order):
         found.append("the prior saw the rows in different orders (give both one seed and order)")
     return found
@@ -56,7 +58,7 @@ class Comparison:
         log_density_error: The standard error of their difference, for held-out rows; else NaN.
     """
 
-    def __init__(self, a: FitResult, b: FitResult, held_out: Any) -> None:
+    def __init__(self, a: FitResult, b: FitResult, held_out: Rows | None) -> None:
         self.fits, self.differences = (a, b), _differences(a, b)
         distinct = a.method != b.method
         self.names = (a.method, b.method) if distinct else (f"{a.method} a", f"{b.method} b")
@@ -85,7 +87,7 @@ class Comparison:
         columns = {
             "fit": self.names,
             "num_clusters": [fit.num_clusters for fit in self.fits],
-            "mean_clusters": [fit._found.num_clusters_trace.mean() for fit in self.fits],
+            "mean_clusters": [fit._found.num_clusters.mean() for fit in self.fits],
             "certainty": [fit.certainty.mean(dtype=np.float64) for fit in self.fits],
             "held_out" if self._held_out else "loo": self.log_density,
             "seconds": [fit.seconds for fit in self.fits],
@@ -94,7 +96,9 @@ class Comparison:
 
     def figure(self) -> Figure:
         """The overlap of the partitions, the numbers of clusters, and the co-clustering chances."""
-        return comparison_figure(self)
+        labels = tuple(fit.labels for fit in self.fits)
+        pairs = self.names, labels, self.num_clusters_posteriors, self.coclustering
+        return comparison_figure(*pairs, self.ari, self.mean_gap)
 
     def __repr__(self) -> str:
         lines = [
@@ -113,7 +117,7 @@ class Comparison:
         return "\n".join(lines)
 
 
-def compare(a: FitResult, b: FitResult, held_out: Any = None) -> Comparison:
+def compare(a: FitResult, b: FitResult, held_out: Rows | None = None) -> Comparison:
     """Compare two fits of the same rows, such as one by Gibbs and one variational.
 
     Args:
@@ -121,8 +125,16 @@ def compare(a: FitResult, b: FitResult, held_out: Any = None) -> Comparison:
         b: Another.
         held_out: Rows that neither saw, to score. Without them, leave-one-out scores are used.
 
+    Returns:
+        Their agreement, which prints as a report.
+
     Warns:
         MismatchWarning: The fits are not of the same model, or not of the same rows.
+
+    Example:
+        >>> X, _ = datasets.diamond(300)
+        >>> compare(fit(X), fit(X, method="variational")).ari > 0.9
+        True
     """
     for name, fit in (("a", a), ("b", b)):
         if not isinstance(fit, FitResult):

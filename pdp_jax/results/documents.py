@@ -2,36 +2,37 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from pdp_jax.partitions.summary import largest_first
+from pdp_jax.data.documents import Documents
 from pdp_jax.results.fit import FitResult
-from pdp_jax.scoring import documents as predictive
-from pdp_jax.scoring.documents import DocumentPredictive, HeldOut
+from pdp_jax.scoring.documents import DocumentScorer, HeldOut, held_out
 from pdp_jax.support import checks
 from pdp_jax.support.counts import top_words
-lazy from pdp_jax.run.document_sampling import DocumentChains
-
-_LOO_DOCUMENTS = 500
+from pdp_jax.support.inputs import Rows
 
 
 class DocumentResult(FitResult):
     """A `FitResult` whose rows are documents.
 
-    Attributes:
-        empty: (N,) mask of the documents with no words. They count in no cluster's size. Only the
-            prior speaks for them, so they are labelled 0, with that cluster's share as certainty.
+    Example:
+        >>> counts, _ = datasets.documents(40, 2, 50, 20)
+        >>> result = fit(counts, likelihood=CompoundMultinomial())
+        >>> result.means.shape == (result.num_clusters, 50)
+        True
     """
 
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
-        self.empty: np.ndarray = self._data.empty
-        labels, self.labels = self.labels, np.zeros_like(self.labels)
-        self.labels[~self.empty] = largest_first(labels[~self.empty])
-        self.certainty = np.where(self.empty, self.sizes[0] / self.sizes.sum(), self.certainty)
+    _data: Documents
+
+    @property
+    def empty(self) -> np.ndarray:
+        """(N,) mask of the documents with no words, which count in no cluster's size.
+
+        Only the prior speaks for them, so they are labelled 0, with its share as their certainty.
+        """
+        return self._data.empty
 
     @property
     def sizes(self) -> np.ndarray:
@@ -44,9 +45,6 @@ class DocumentResult(FitResult):
         apart = f"; rows without words: {self.empty.sum():,}" if self.empty.any() else ""
         return f"{heading}{apart}\n{rest}"
 
-    def _chains_type(self) -> Any:
-        return DocumentChains
-
     @property
     def _members(self) -> sparse.csr_array:
         rows = np.arange(len(self.labels))
@@ -54,8 +52,13 @@ class DocumentResult(FitResult):
 
     @cached_property
     def clusters(self) -> dict[str, np.ndarray]:
-        """ "word_counts": (K, V) the tokens of each word in each cluster of `labels`."""
+        """Under "word_counts", (K, V) the tokens of each word in each cluster of `labels`."""
         return {"word_counts": (self._members @ self._data.counts).toarray()}
+
+    @property
+    def means(self) -> np.ndarray:
+        """(K, V) the mean count of each word in a document of each cluster."""
+        return self.clusters["word_counts"] / np.maximum(self.sizes, 1)[:, None]
 
     def top_words(self, vocabulary: Sequence[str], count: int = 10) -> list[list[str]]:
         """The words that most mark out each cluster, by the documents that use them."""
@@ -71,21 +74,13 @@ class DocumentResult(FitResult):
         return [rows[:count] for rows in groups]
 
     @cached_property
-    def _predictive(self) -> Any:
-        return DocumentPredictive(self._data, self._found.draws.pooled(), self.labels)
+    def _scorer(self) -> DocumentScorer:
+        return DocumentScorer(self._data, self._found)
 
-    def held_out(self, X: Any, num_particles: int = 16, seed: int = 0) -> HeldOut:
+    def held_out(self, X: Rows, num_particles: int = 16, seed: int = 0) -> HeldOut:
         """The log probability of new documents, read left to right after the fitted ones.
 
         Unlike in `score_samples`, each may open a cluster or join one that another has opened.
         """
         settings = checks.count("num_particles", num_particles, 2), checks.count("seed", seed, 0)
-        return predictive.held_out(
-            self._data, self._found.draws.pooled(), self._data.encode(X), *settings
-        )
-
-    @cached_property
-    def loo(self) -> float:
-        """The mean leave-one-out log probability of up to 500 documents."""
-        rows = np.random.default_rng(0).permutation(len(self.labels))[:_LOO_DOCUMENTS]
-        return float(predictive.leave_one_out(self._data, self._found.draws.pooled(), rows).mean())
+        return held_out(self._data, self._found.pooled(), self._data.encode(X), *settings)

@@ -1,96 +1,115 @@
 """The result of one fit."""
 
 import time
+from collections.abc import Sequence
 from functools import cached_property
-from operator import attrgetter
-from typing import Any, Protocol, Self
+from typing import Literal, Self, get_args
 
+import jax
 import numpy as np
+from scipy.special import logsumexp
 lazy import arviz
 lazy from matplotlib.figure import Figure
+lazy from xarray import DataTree
 
+from pdp_jax.data.base import Data
+from pdp_jax.data.posterior import Posterior
 from pdp_jax.likelihoods.base import Likelihood, Stats
+from pdp_jax.partitions.padding import slots_for
+from pdp_jax.priors.laws import Law
 from pdp_jax.results.mixture import Predictions
-from pdp_jax.run import diagnostics
-from pdp_jax.run.chains import Chains
-from pdp_jax.run.sampling import Samples
-from pdp_jax.scoring.predictive import Draws, Predictive
+from pdp_jax.run import diagnostics, mcmc
+from pdp_jax.run.problem import Method
+from pdp_jax.scoring.predictive import Predictive, Scorer, log_priors
+from pdp_jax.scoring.tables import TableScorer
+from pdp_jax.storage.saved import Fit, Saved
 from pdp_jax.support import checks, memory
-lazy from pdp_jax import plots
+lazy from pdp_jax.plots import draws as pictures
+lazy from pdp_jax.plots.clusters import Panel, fitted_figure
 
-
-class Inference(Protocol):
-    """What a method has found, with rows in the caller's order. `FitResult` explains the names."""
-
-    labels: np.ndarray
-    certainty: np.ndarray
-    thin: int
-    num_warmup: int
-
-    @property
-    def draws(self) -> Draws:
-        """With leading axes (chains, samples / thin)."""
-
-    @property
-    def acceptance(self) -> dict[str, float]:
-        """Of each move."""
-
-    @property
-    def elbo_trace(self) -> np.ndarray | None:
-        """None for MCMC."""
-
-    @property
-    def num_clusters_trace(self) -> np.ndarray:
-        """(chains, samples) the number of clusters in each draw."""
-
-    def posterior(self) -> dict[str, np.ndarray]:
-        """The traces."""
-
-    def clusters(self) -> tuple[Likelihood, Stats]:
-        """A likelihood, and statistics that start with those of the clusters of `labels`."""
-
-    def predictive(self) -> Predictive:
-        """The distribution of one more row."""
-
-    def leave_one_out(self, points: np.ndarray) -> np.ndarray:
-        """The log density of each of these encoded rows, given the others."""
-
-    def report(self) -> tuple[str, list[str]]:
-        """A phrase on the run, and the lines of a table of what it learned."""
+Picture = Literal["clusters", "coclustering", "traces", "posterior"]
 
 
 class FitResult(Predictions):
     """A posterior over partitions of the rows, and its summaries. Rows are in the caller's order.
 
-    Attributes:
-        method: "gibbs" or "variational".
-        labels: (N,) the summary partition, numbered 0..K-1 with the largest cluster first. For
-            Gibbs it has the least expected variation of information; for a variational fit it is
-            each row's most probable cluster.
-        certainty: (N,) the probability that each row is in its cluster.
-        draws: (chains, samples / thin, N) sampled labels, numbered by first appearance. A
-            variational fit has one chain, of independent draws from its approximation.
-        thin: `draws` holds samples 0, thin, 2 thin, ...
-        order: (N,) the order in which the prior saw the rows.
-        num_warmup: The iterations of each chain that came before the samples.
-        acceptance: The mean acceptance rate of each Metropolis move.
-        elbo_trace: The ELBO after each step of a variational fit; None for Gibbs.
-        seconds: The time that the call took, with any compilation; in a sweep, an equal share.
+    Example:
+        >>> X, _ = datasets.diamond(300)
+        >>> result = fit(X)
+        >>> result.draws.shape, result.predict_proba(X[:2]).shape == (2, result.num_clusters)
+        ((4, 400, 300), True)
     """
 
-    def __init__(
-        self, data: Any, order: np.ndarray, model: dict[str, Any], found: Inference, seconds: float
-    ) -> None:
-        self.order, self.seconds = order, seconds
-        self.labels, self.certainty = found.labels, found.certainty
-        self._data, self._found, self._model = data, found, model
+    def __init__(self, data: Data, found: Posterior, seconds: float) -> None:
+        self._data, self._found, self._seconds = data, found, seconds
 
-    method = property(lambda self: "gibbs" if self.elbo_trace is None else "variational")
-    draws = property(attrgetter("_found.draws.labels"))
-    thin = property(attrgetter("_found.thin"))
-    num_warmup = property(attrgetter("_found.num_warmup"))
-    acceptance = property(attrgetter("_found.acceptance"))
-    elbo_trace = property(attrgetter("_found.elbo_trace"))
+    @property
+    def method(self) -> Method:
+        """How the posterior was found."""
+        return "gibbs" if self._found.chains else "variational"
+
+    @property
+    def labels(self) -> np.ndarray:
+        """(N,) the summary partition, numbered 0..K-1 with the largest cluster first.
+
+        For Gibbs it has the least expected variation of information; for a variational fit it is
+        each row's most probable cluster.
+        """
+        return self._found.labels
+
+    @property
+    def certainty(self) -> np.ndarray:
+        """(N,) the probability that each row is in its cluster."""
+        return self._found.certainty
+
+    @property
+    def draws(self) -> np.ndarray:
+        """(chains, samples / thin, N) sampled labels, numbered by first appearance.
+
+        A variational fit has one chain, of independent draws from its approximation.
+        """
+        return self._found.draws
+
+    @property
+    def thin(self) -> int:
+        """`draws` holds samples 0, thin, 2 thin, ..."""
+        return self._found.thin
+
+    @property
+    def order(self) -> np.ndarray:
+        """(N,) the order in which the prior saw the rows."""
+        return self._found.order
+
+    @property
+    def num_warmup(self) -> int:
+        """The iterations of each chain that came before the samples."""
+        return self._found.chains.num_warmup if self._found.chains else 0
+
+    @property
+    def acceptance(self) -> dict[str, float]:
+        """The mean acceptance rate of each Metropolis move."""
+        rates = self._found.chains.info.acceptance if self._found.chains else {}
+        return {name: float(rate.mean()) for name, rate in rates.items()}
+
+    @property
+    def elbo_trace(self) -> np.ndarray | None:
+        """The ELBO after each step of a variational fit; None for Gibbs."""
+        return self._found.soft.elbo_trace if self._found.soft else None
+
+    @property
+    def elbo(self) -> float | None:
+        """The final ELBO of a variational fit, in the data's units; None for Gibbs."""
+        return None if self.elbo_trace is None else float(self.elbo_trace[-1])
+
+    @property
+    def seconds(self) -> float:
+        """The time that the call took, with any compilation; in a sweep, an equal share."""
+        return self._seconds
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """(K,) the number of rows in each cluster."""
+        return np.bincount(self.labels)
 
     @cached_property
     def posterior(self) -> dict[str, np.ndarray]:
@@ -99,26 +118,28 @@ class FitResult(Predictions):
         They are "num_clusters", "log_joint", "log_likelihood", the prior's parameters ("alpha",
         and "r" or "discount"), and the likelihood's.
         """
-        return self._found.posterior()
-
-    @property
-    def elbo(self) -> float | None:
-        """The final ELBO of a variational fit, in the data's units; None for Gibbs."""
-        return None if self.elbo_trace is None else float(self.elbo_trace[-1])
-
-    @property
-    def sizes(self) -> np.ndarray:
-        """(K,) the number of rows in each cluster."""
-        return np.bincount(self.labels)
-
-    @cached_property
-    def _clusters(self) -> tuple[Likelihood, Stats]:
-        return self._found.clusters()
+        found = self._found
+        if found.chains:
+            log_joint, log_likelihood = (
+                found.chains.info.log_joint,
+                found.chains.info.log_likelihood,
+            )
+        else:
+            draws, normalized = self.draws[0], bool(found.soft and found.soft.learned)
+            log_prior = log_priors(
+                found.optimum[0], draws, self.order, slots_for(draws), normalized
+            )
+            log_likelihood = self._scorer.log_likelihoods()[None]
+            log_joint = log_likelihood + log_prior
+        units = self._data.log_jacobian(observed=not found.chains)
+        traces = {"log_joint": log_joint + units, "log_likelihood": log_likelihood + units}
+        learned = _parameters(found.law, found.likelihood)
+        return jax.device_get({"num_clusters": found.num_clusters} | traces | learned)
 
     @property
     def num_clusters_posterior(self) -> dict[int, float]:
         """The share of draws with each number of clusters."""
-        values, counts = np.unique(self._found.num_clusters_trace, return_counts=True)
+        values, counts = np.unique(self._found.num_clusters, return_counts=True)
         return dict(zip(values.tolist(), (counts / counts.sum()).tolist(), strict=True))
 
     @cached_property
@@ -132,52 +153,81 @@ class FitResult(Predictions):
         return {name: diagnostics.ess(trace) for name, trace in self.posterior.items()}
 
     @cached_property
-    def _predictive(self) -> Predictive:
-        return self._found.predictive()
+    def loo(self) -> float:
+        """The mean leave-one-out log predictive density of up to 2,000 rows, or 500 documents."""
+        logs = self._scorer.left_out()  # A row's density is the harmonic mean over the draws.
+        return float(np.mean(np.log(len(logs)) - logsumexp(-logs, 0)))
 
     @cached_property
-    def loo(self) -> float:
-        """The mean leave-one-out log predictive density of up to 2,000 rows."""
-        count = min(len(self.labels), 2000 if self._data.encoded_width <= 50 else 200)
-        points = np.random.default_rng(0).choice(len(self.labels), count, replace=False)
-        units = self._data.columns.log_jacobians(self._data.read(points))
-        return float(np.mean(self._found.leave_one_out(points) + units))
+    def _table_scorer(self) -> TableScorer:
+        return TableScorer(self._table("this"), self._found)
 
-    def _chains_type(self) -> type[Chains]:
-        return Chains
+    @property
+    def _scorer(self) -> Scorer:
+        return self._table_scorer
+
+    @property
+    def _clusters(self) -> tuple[Likelihood, Stats]:
+        return self._table_scorer.clusters
+
+    @property
+    def _predictive(self) -> Predictive:
+        return self._scorer.predictive
+
+    def _saved(self) -> Saved:
+        return Saved(self._data, Fit(self._found, self.seconds))
 
     def resume(self, num_samples: int, progress: bool | None = None) -> Self:
         """The fit with so many more samples in each chain, as if it had never stopped."""
-        if not isinstance(self._found, Samples):
-            raise ValueError("only a Gibbs fit can be resumed; a variational one has come to rest")
         began, count = time.perf_counter(), checks.count("num_samples", num_samples)
         with memory.guarded("free the device, or load the fit on a larger one"):
-            found = self._found.resumed(self._chains_type(), self.order, count, progress)
-        seconds = self.seconds + time.perf_counter() - began
-        return type(self)(self._data, self.order, self._model, found, seconds)
+            found = mcmc.resume(self._data, self._found, count, progress)
+        return type(self)(self._data, found, self.seconds + time.perf_counter() - began)
 
-    def plot(self, kind: str = "clusters") -> Figure:
-        """A picture: "clusters", "coclustering", "traces", or the "posterior" of K and r."""
-        checks.choice("kind", kind, plots.KINDS)
-        return plots.KINDS[kind](self)
+    def plot(self, kind: Picture = "clusters") -> Figure:
+        """A picture of the "clusters", the "coclustering", the "traces" or the "posterior" of K."""
+        checks.choice("kind", kind, get_args(Picture))
+        if kind == "clusters":
+            return plot_clusters([self], [f"{self.num_clusters} clusters"])
+        if kind == "coclustering":
+            return pictures.coclustering_figure(self.labels, self.certainty, self.draws)
+        if kind == "posterior":
+            traces = self.posterior if self.method == "gibbs" else {}
+            return pictures.posterior_figure(self.num_clusters_posterior, self.num_clusters, traces)
+        if self.elbo_trace is not None:
+            return pictures.elbo_figure(self.elbo_trace)
+        return pictures.trace_figure(self.posterior, self.rhat, self.ess)
 
-    def to_arviz(self) -> Any:
-        """`posterior`, as a `DataTree` for ArviZ."""
+    def to_arviz(self) -> DataTree:
+        """`posterior`, for ArviZ."""
         posterior = dict(self.posterior)
         stats = {"lp": posterior.pop("log_joint"), "log_marginal": posterior.pop("log_likelihood")}
         return arviz.from_dict({"posterior": posterior, "sample_stats": stats})
 
     def summary(self) -> str:
         """A few lines on the clusters, and a table of what was learned."""
-        run, table = self._found.report()
-        kinds = {
-            kind: [name for name, own in self.column_kinds.items() if own == kind]
-            for kind in ("categorical", "count")
-        }
-        lines = [
-            super().summary(),
-            f"Mean certainty {self.certainty.mean():.3f}; {run}",
-            *(f"Taken as {kind}: {', '.join(names)}" for kind, names in kinds.items() if names),
-            *(f"Dropped column {name}: {why}" for name, why in self.dropped_columns.items()),
-        ]
+        if (soft := self._found.soft) is not None:
+            length = "by minibatches" if soft.batched else f"of {len(soft.elbo_trace)} steps"
+            run, values = f"a variational fit {length}", _parameters(*self._found.optimum)
+            table = [f"{name:16}{float(value):12.3g}" for name, value in sorted(values.items())]
+            table.append(f"{'elbo':16}{self.elbo:12.1f}")
+        else:
+            run = "{} chains of {} samples".format(*self._found.num_clusters.shape)
+            table = diagnostics.table(self.posterior)
+        lines = [super().summary(), f"Mean certainty {self.certainty.mean():.3f}; {run}"]
+        for kind in ("categorical", "count"):
+            if names := [name for name, own in self.column_kinds.items() if own == kind]:
+                lines.append(f"Taken as {kind}: {', '.join(names)}")
+        lines += [f"Dropped column {name}: {why}" for name, why in self.dropped_columns.items()]
         return "\n".join([*lines, "", *table])
+
+
+def _parameters(law: Law, likelihood: Likelihood) -> dict[str, jax.Array]:
+    return {name: getattr(law, name) for name in law.parameter_names} | likelihood.trace()
+
+
+def plot_clusters(fits: Sequence[FitResult], titles: Sequence[str]) -> Figure:
+    """A panel for each fit of one table."""
+    table = fits[0]._table("a picture of the clusters")
+    pairs = zip(fits, titles, strict=True)
+    return fitted_figure(table, [Panel(t, fit.labels, fit.clusters) for fit, t in pairs])

@@ -2,15 +2,22 @@
 
 import html
 import os
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
+lazy import pandas as pd
 
-from pdp_jax.data.table import Dataset
+from pdp_jax.data.base import Data
+from pdp_jax.data.table import Table
 from pdp_jax.likelihoods.base import Likelihood, Stats
-from pdp_jax.storage import archive as storage
+from pdp_jax.scoring.predictive import Predictive
+from pdp_jax.scoring.tables import TablePredictive
+from pdp_jax.storage.saved import Saved
 from pdp_jax.support import checks, memory
+from pdp_jax.support.inputs import Rows
+lazy from pdp_jax.storage import archive
 
 
 class Imputation(NamedTuple):
@@ -22,7 +29,7 @@ class Imputation(NamedTuple):
         draws: (num_draws, M, D) completed tables, to carry the doubt into later analyses.
     """
 
-    filled: Any
+    filled: np.ndarray | pd.DataFrame
     sd: np.ndarray
     draws: np.ndarray
 
@@ -32,26 +39,27 @@ def _describe(likelihood: Likelihood, stats: Stats) -> dict[str, jax.Array]:
     return jax.vmap(likelihood.describe)(stats)
 
 
-class Predictions:
+class Predictions(ABC):
     """The base of `FitResult` and `Stream`."""
 
-    _data: Any
+    _data: Data
 
     @property
+    @abstractmethod
     def sizes(self) -> np.ndarray:
         """(K,) the number of rows in each cluster."""
-        raise NotImplementedError
 
     @property
-    def _clusters(self) -> tuple[Likelihood, Stats]:
-        raise NotImplementedError
-
+    @abstractmethod
+    def _clusters(self) -> tuple[Likelihood, Stats]: ...
     @property
-    def _predictive(self) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def _predictive(self) -> Predictive: ...
+    @abstractmethod
+    def _saved(self) -> Saved: ...
 
-    def _table(self, purpose: str) -> Dataset:
-        if not isinstance(self._data, Dataset):
+    def _table(self, purpose: str) -> Table:
+        if not isinstance(self._data, Table):
             raise ValueError(f"{purpose} applies to a fit of a table, not of documents")
         return self._data
 
@@ -64,47 +72,53 @@ class Predictions:
     def clusters(self) -> dict[str, np.ndarray]:
         """The likelihood's description of each cluster, in the data's units."""
         described, count = _describe(*self._clusters), self.num_clusters
-        return self._data.columns.decode(
+        return self._table("clusters").columns.decode(
             {key: np.asarray(a, np.float64)[:count] for key, a in described.items()}
         )
+
+    def _described(self, key: str) -> np.ndarray:
+        if key not in (clusters := self.clusters):
+            raise AttributeError(
+                f"this likelihood describes no {key}; `clusters` has {list(clusters)}"
+            )
+        return clusters[key]
 
     @property
     def means(self) -> np.ndarray:
         """(K, D) posterior mean of each cluster's mean; NaN in a column of text."""
-        return self.clusters["mean"]
+        return self._described("mean")
 
     @property
     def covariances(self) -> np.ndarray:
         """(K, D, D) posterior mean of each cluster's covariance."""
-        return self.clusters["covariance"]
+        return self._described("covariance")
 
     @property
     def dropped_columns(self) -> dict[str, str]:
         """The columns that carried no information, each with the reason."""
-        return self._data.columns.dropped
+        return self._data.dropped
 
     @property
     def column_kinds(self) -> dict[str, str]:
         """For each column that is used, "real", "categorical" or "count"."""
-        if not isinstance(data := self._data, Dataset):
-            return {}
-        kinds = zip(data.titles, getattr(data.family, "kinds", ["real"] * data.width), strict=True)
-        dropped = self.dropped_columns
-        return {name: kind for name, kind in kinds if name not in dropped}
+        return self._data.kinds
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Rows) -> np.ndarray:
         """(M,) the most probable cluster for each new row."""
         blocks = self._predictive.membership(self._data.encode(X))
         return np.concatenate([block.argmax(1) for block in blocks])
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Rows) -> np.ndarray:
         """(M, K) the probability of each cluster, given that the row joins one."""
         return np.concatenate(list(self._predictive.membership(self._data.encode(X))))
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Rows) -> np.ndarray:
         """(M,) posterior predictive log density in the data's units, new clusters included."""
         x = self._data.encode(X)
-        return self._predictive.log_density(x) + self._data.columns.log_jacobians(x)
+        return self._predictive.log_density(x) + self._data.log_jacobians(x)
+
+    def _imputed(self, x: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        return cast(TablePredictive, self._predictive).impute(x, rng)
 
     def sample(self, num_rows: int = 1, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """(M, D) rows simulated from the clusters, and the (M,) cluster of each."""
@@ -112,10 +126,10 @@ class Predictions:
         blank = np.full((checks.count("num_rows", num_rows), data.width), np.nan)
         if not getattr(data.family, "takes_gaps", False):
             raise ValueError("sample needs a likelihood that takes missing cells")
-        labels, x = self._predictive.impute(data.columns.encode(blank), rng)
+        labels, x = self._imputed(data.columns.encode(blank), rng)
         return data.cells(data.columns.restore(x)), labels
 
-    def impute(self, X: Any, num_draws: int = 100, seed: int = 0) -> Imputation:
+    def impute(self, X: Rows, num_draws: int = 100, seed: int = 0) -> Imputation:
         """Draw the missing cells of each row, given its other cells and that it joins a cluster."""
         data, rng = self._table("impute"), np.random.default_rng(checks.count("seed", seed, 0))
         rows, count = data.rows(X := data.aligned(X)), checks.count("num_draws", num_draws, 2)
@@ -124,7 +138,7 @@ class Predictions:
         guesses, sd = rows.copy(), np.zeros_like(rows)
         if len(own := np.flatnonzero(gaps.any(1))):
             x = data.columns.encode(rows[own])
-            drawn = [data.columns.restore(self._predictive.impute(x, rng)[1]) for _ in range(count)]
+            drawn = [data.columns.restore(self._imputed(x, rng)[1]) for _ in range(count)]
             draws[:, own] = values = np.where(gaps[own], drawn, rows[own])
             means, spreads = values.mean(0), values.std(0, ddof=1)
             for column, levels in enumerate(data.levels):
@@ -135,9 +149,9 @@ class Predictions:
             sd[own] = np.where(gaps[own], spreads, 0)
         return Imputation(_like(X, data.cells(guesses), data.levels), sd, data.cells(draws))
 
-    def save(self, path: str | os.PathLike) -> None:
+    def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one file, for `load`. It holds the fitted rows."""
-        storage.save(self, path)
+        archive.save(self._saved(), path)
 
     def summary(self) -> str:
         """The clusters and their sizes."""
@@ -152,9 +166,11 @@ class Predictions:
         return f"<strong>{heading}</strong><pre>{rest}</pre>"
 
 
-def _like(X: Any, cells: np.ndarray, levels: list[Any]) -> Any:
+def _like(
+    X: Rows, cells: np.ndarray, levels: list[list[str | float] | None]
+) -> np.ndarray | pd.DataFrame:
     """`cells`, or a copy of the data frame `X` with its gaps filled from them."""
-    if not hasattr(X, "isetitem"):
+    if not isinstance(X, pd.DataFrame):
         return cells
     filled = X.copy()
     for i in np.flatnonzero(X.isna().any()):

@@ -6,7 +6,6 @@ Only the clusters' statistics are kept, so a row's cost does not grow with the r
 """
 
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,53 +16,42 @@ from jax.scipy.special import gammaln
 from pdp_jax.likelihoods.base import Likelihood, Stats, block_size, cells_of, densities
 from pdp_jax.likelihoods.gaps import allowing
 from pdp_jax.numerics.pytrees import take
-from pdp_jax.partitions.padding import pad_rows
-from pdp_jax.priors.laws import Law
+from pdp_jax.partitions.padding import pad_rows, round_slots, with_slots
 from pdp_jax.results.fit import FitResult
 from pdp_jax.results.mixture import Predictions
-from pdp_jax.scoring.predictive import Predictive
+from pdp_jax.scoring.tables import TablePredictive
+from pdp_jax.storage.saved import Saved, Seating
+from pdp_jax.support.inputs import Rows
 
 _FEW_ROWS, _MANY_ROWS = 64, 1024
 _STALE = 8  # A cluster is scored again once it has grown by one part in so many.
 _MIN_SLOTS = 16
 
 
-class Seating(NamedTuple):
-    """Clusters in the leading slots, and empty ones after them."""
-
-    likelihood: Likelihood
-    stats: Stats
-    sizes: Any
-
-
 def _with_room(now: Seating, order: np.ndarray) -> Seating:
     """The clusters in this `order`, and enough empty slots."""
-    extra = max(_MIN_SLOTS, 2 ** (len(order) + 1).bit_length()) - len(order)
-
-    def pad(leaf: Any) -> np.ndarray:
-        return np.pad(np.asarray(leaf)[order], [(0, extra)] + [(0, 0)] * (leaf.ndim - 1))
-
-    return Seating(now.likelihood, *jax.tree.map(pad, now[1:]))
+    clusters = take(jax.device_get((now.stats, now.sizes)), order)
+    return Seating(*now[:2], *with_slots(clusters, round_slots(len(order) + 2, _MIN_SLOTS)))
 
 
 @jax.jit
-def _seat(law: Law, now: Seating, x: Array, count: Array) -> tuple[Seating, Array, Array]:
+def _seat(now: Seating, x: Array, count: Array) -> tuple[Seating, Array, Array]:
     """Seat the first `count` rows, or as many as the slots allow; their labels, and how many."""
-    likelihood, index, slots = now.likelihood, jnp.arange(len(x)), jnp.arange(len(now.sizes))
+    law, likelihood, cells = now.law, now.likelihood, cells_of(now.likelihood)
+    index, slots = jnp.arange(len(x)), jnp.arange(len(now.sizes))
+    type Carry = tuple[Stats, Array, Array, Array]
 
-    def next_rows(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+    def next_rows(carry: Carry) -> Carry:
         stats, sizes, labels, start = carry
         num_clusters = (sizes > 0).sum()
         opening = jnp.where(slots == num_clusters, law.log_open(num_clusters), -jnp.inf)
         weights = jnp.where(sizes > 0, law.log_join(jnp.maximum(sizes, 1)), opening)
-        scores = cells_of(likelihood).predictive_scores(
-            densities(likelihood, stats), x, slots <= num_clusters
-        )
+        scores = cells.predictive_scores(densities(likelihood, stats), x, slots <= num_clusters)
         best, waiting = (scores + weights[:, None]).argmax(0), (index >= start) & (index < count)
         joined = jnp.cumsum((slots[:, None] == best) & waiting, 1)[best, index]
         stop = jnp.where(waiting & (joined > sizes[best] // _STALE), index + 1, count).min()
         taken = jnp.where(waiting & (index < stop), best, len(slots))
-        added = cells_of(likelihood).accumulate_after(stats, x, taken, len(slots))
+        added = cells.accumulate_after(stats, x, taken, len(slots))
         stats = jax.vmap(likelihood.combine)(stats, added)
         return stats, sizes.at[taken].add(1), jnp.where(waiting, best, labels), stop
 
@@ -71,16 +59,16 @@ def _seat(law: Law, now: Seating, x: Array, count: Array) -> tuple[Seating, Arra
     stats, sizes, labels, done = lax.while_loop(
         lambda carry: (carry[3] < count) & (carry[1][-1] == 0), next_rows, first
     )
-    return Seating(likelihood.maximize(stats), stats, sizes), labels, done
+    return Seating(law, likelihood.maximize(stats), stats, sizes), labels, done
 
 
 @jax.jit
-def _merged(law: Law, now: Seating, slot: Array) -> tuple[Seating, Array, Array]:
+def _merged(now: Seating, slot: Array) -> tuple[Seating, Array, Array]:
     """With `slot` merged into the earlier cluster that suits it best; that one, and the gain.
 
     The prior's part is that of a Dirichlet process, which needs no history.
     """
-    likelihood, stats, sizes = now
+    law, likelihood, stats, sizes = now
     unions = jax.vmap(likelihood.combine, (0, None))(stats, take(stats, slot))
     before, after = (jax.vmap(likelihood.log_marginal)(each) for each in (stats, unions))
     gains = after - before - before[slot] - jnp.log(law.alpha)
@@ -89,7 +77,7 @@ def _merged(law: Law, now: Seating, slot: Array) -> tuple[Seating, Array, Array]
     home = gains.argmax()
     stats = jax.tree.map(lambda a, b: a.at[home].set(b[home]).at[slot].set(0), stats, unions)
     sizes = sizes.at[home].add(sizes[slot]).at[slot].set(0)
-    return Seating(likelihood, stats, sizes), home, gains[home]
+    return Seating(law, likelihood, stats, sizes), home, gains[home]
 
 
 class Stream(Predictions):
@@ -97,15 +85,21 @@ class Stream(Predictions):
 
     It has the fit's `predict`, `score_samples`, `means`, `save` and so on, for all rows so far.
     The columns' scales and categories, r and alpha stay as the fit had them.
+
+    Example:
+        >>> X, _ = datasets.diamond(300)
+        >>> stream = Stream(fit(X))
+        >>> stream.update(X[:20]).shape, int(stream.sizes.sum())
+        ((20,), 320)
     """
 
     def __init__(self, result: FitResult) -> None:
         if not isinstance(result, FitResult):
             raise ValueError(f"result must be one fit, like fit(X); got {type(result).__name__}")
         self._data = result._table("Stream")
-        laws = result._found.draws.law
-        self._law = jax.tree.map(lambda leaf: np.median(leaf).astype(leaf.dtype), laws)
-        start = Seating(*result._clusters, result.sizes.astype(np.int32))
+        laws = result._found.pooled().law
+        law = jax.tree.map(lambda leaf: np.median(leaf).astype(leaf.dtype), laws)
+        start = Seating(law, *result._clusters, result.sizes.astype(np.int32))
         self._now = _with_room(start, np.arange(result.num_clusters))
 
     @property
@@ -115,26 +109,28 @@ class Stream(Predictions):
 
     @property
     def _clusters(self) -> tuple[Likelihood, Stats]:
-        return self._now[:2]
+        return self._now.likelihood, self._now.stats
 
     @cached_property
-    def _predictive(self) -> Predictive:
+    def _predictive(self) -> TablePredictive:
         own = np.arange(self.num_clusters)
-        model, width = (self._law, self._now.likelihood), self._data.encoded_width
-        return Predictive.of_slots(model, *take(self._now[1:], own), own, width)
+        return TablePredictive.of_slots(*self._now[:2], *take(self._now[2:], own), own)
 
-    def update(self, X: Any) -> np.ndarray:
+    def _saved(self) -> Saved:
+        return Saved(self._data, self._now)
+
+    def update(self, X: Rows) -> np.ndarray:
         """Add rows in the order given, and return their (M,) clusters."""
-        x = self._data.encode(X).astype(self._law.alpha.dtype)
+        x = self._data.encode(X).astype(self._now.law.alpha.dtype)
         likelihood, known = allowing(self._now.likelihood, x), self.num_clusters
-        now = Seating(likelihood, cells_of(likelihood).adopt(self._now.stats), self._now.sizes)
+        now = self._now._replace(
+            likelihood=likelihood, stats=cells_of(likelihood).adopt(self._now.stats)
+        )
         size = _FEW_ROWS if len(x) <= 4 * _FEW_ROWS else min(_MANY_ROWS, block_size(likelihood, x))
         labels, start = np.empty(len(x), np.int64), 0
         while start < len(x):
             rows = x[start : start + size]
-            now, seats, done = jax.device_get(
-                _seat(self._law, now, pad_rows(rows, size), len(rows))
-            )
+            now, seats, done = jax.device_get(_seat(now, pad_rows(rows, size), len(rows)))
             labels[start : start + done] = seats[:done]
             start += done
             if now.sizes[-1]:
@@ -143,7 +139,7 @@ class Stream(Predictions):
         # A row that opened a cluster may turn out to belong with others.
         homes = np.arange(np.count_nonzero(now.sizes))
         for slot in reversed(range(known, len(homes))):
-            merged, home, gain = jax.device_get(_merged(self._law, now, slot))
+            merged, home, gain = jax.device_get(_merged(now, slot))
             if gain > 0:
                 now, homes[homes == slot] = merged, home
         kept, numbers = np.unique(homes, return_inverse=True)

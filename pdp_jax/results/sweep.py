@@ -4,24 +4,28 @@ import os
 from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any
+from typing import overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 lazy import pandas as pd
 lazy from matplotlib.figure import Figure
 
+from pdp_jax.data.posterior import Draws
 from pdp_jax.partitions import counting
 from pdp_jax.partitions.metrics import agreement
+from pdp_jax.partitions.padding import slots_for
 from pdp_jax.priors.arguments import MAX_NORMALIZED_ROWS
 from pdp_jax.priors.laws import ExchangeableLaw
 from pdp_jax.results.fit import FitResult
-from pdp_jax.scoring.predictive import Draws, slots_for
-from pdp_jax.storage import archive as storage
-lazy from pdp_jax.plots import sweep_figure
+from pdp_jax.run.diagnostics import JUDGED
+from pdp_jax.storage.saved import Fit, Saved, Sweep
+lazy from pdp_jax.plots.comparisons import sweep_figure
+lazy from pdp_jax.storage import archive
 
 
 @partial(jax.jit, static_argnums=3)
@@ -39,19 +43,14 @@ def _prior_ratios(draws: Draws, order: Array, r: Array, num_slots: int) -> Array
     return lax.map(ratio, draws)
 
 
-def _mean_alpha(fit: FitResult) -> float:
-    sampled = fit.method == "gibbs"
-    return np.mean(fit.posterior["alpha"] if sampled else fit._found.draws.law.alpha, dtype=float)
-
-
-def _quality(fit: FitResult) -> dict[str, Any]:
+def _quality(fit: FitResult) -> dict[str, float | None]:
     if fit.method == "variational":
         return {"elbo": fit.elbo, "certainty": fit.certainty.mean(dtype=np.float64)}
     return {
         "log_likelihood": fit.posterior["log_likelihood"].mean(dtype=np.float64),
         "certainty": fit.certainty.mean(),
-        "rhat": max(fit.rhat[name] for name in ("num_clusters", "log_joint")),
-        "ess": min(fit.ess[name] for name in ("num_clusters", "log_joint")),
+        "rhat": max(fit.rhat[name] for name in JUDGED),
+        "ess": min(fit.ess[name] for name in JUDGED),
     }
 
 
@@ -64,7 +63,11 @@ class SweepResult(Sequence[FitResult]):
     def __len__(self) -> int:
         return len(self._fits)
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> FitResult: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[FitResult]: ...
+    def __getitem__(self, index: int | slice) -> FitResult | list[FitResult]:
         return self._fits[index]
 
     @cached_property
@@ -75,7 +78,7 @@ class SweepResult(Sequence[FitResult]):
         (Meng and Wong, 1996) between their draws. Variational fits use their ELBOs. NaN under the
         exchangeable law when there are too many rows to normalise it.
         """
-        order, law = self[0].order, self[0]._found.draws.law
+        order, law = self[0].order, self[0]._found.law
         most = int(np.clip(2**21 // len(order), 16, 4000))
         if isinstance(law, ExchangeableLaw):
             if len(order) > MAX_NORMALIZED_ROWS:
@@ -87,10 +90,8 @@ class SweepResult(Sequence[FitResult]):
         num_slots = max(slots_for(fit.draws) for fit in self)
 
         def half_step(source: int, target: int) -> float:
-            draws, r = (
-                self[source]._found.draws.pooled().spaced(most),
-                np.asarray(self.r[target], law.alpha.dtype),
-            )
+            draws = self[source]._found.pooled().spaced(most)
+            r = np.asarray(self.r[target], law.alpha.dtype)
             ratios = np.asarray(_prior_ratios(draws, order, r, num_slots), np.float64)
             return float(logsumexp(ratios / 2))
 
@@ -115,15 +116,15 @@ class SweepResult(Sequence[FitResult]):
         """The fit at `best_index`."""
         return self._fits[self.best_index]
 
-    def table(self, labels: Any = None) -> pd.DataFrame:
+    def table(self, labels: ArrayLike | None = None) -> pd.DataFrame:
         """One row for each r; with true `labels`, here or in `sweep`, also the paper's metrics."""
         labels = self._labels if labels is None else labels
         rows = [
             {
                 "r": self.r[i],
                 "num_clusters": fit.num_clusters,
-                "mean_clusters": fit._found.num_clusters_trace.mean(),
-                "alpha": _mean_alpha(fit),
+                "mean_clusters": fit._found.num_clusters.mean(),
+                "alpha": np.mean(fit._found.law.alpha, dtype=float),
                 "log_evidence": self.log_evidence[i],
                 "loo": fit.loo,
                 **_quality(fit),
@@ -134,13 +135,14 @@ class SweepResult(Sequence[FitResult]):
         ]
         return pd.DataFrame(rows)
 
-    def plot(self, labels: Any = None) -> Figure:
+    def plot(self, labels: ArrayLike | None = None) -> Figure:
         """The columns of `table` against r."""
         return sweep_figure(self.table(labels))
 
-    def save(self, path: str | os.PathLike) -> None:
+    def save(self, path: str | os.PathLike[str]) -> None:
         """Write every fit to one file, for `load`."""
-        storage.save(self, path)
+        fits = [Fit(fit._found, fit.seconds) for fit in self]
+        archive.save(Saved(self[0]._data, Sweep(self.r, fits, self._labels)), path)
 
     def _repr_html_(self) -> str:
         return str(self.table().to_html(index=False, float_format="{:.3f}".format))

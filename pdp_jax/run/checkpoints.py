@@ -5,13 +5,13 @@ import time
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
 
-from pdp_jax.run.chains import Phase
-from pdp_jax.storage import archive as storage
+from pdp_jax.run.phases import Phase
+lazy from pdp_jax.storage import archive
 
 _SECONDS = 5.0
 _MAX_SHARE = 0.05  # of the time, spent on writing
@@ -21,7 +21,7 @@ class ForeignCheckpoint(ValueError):
     """The file is not the progress of this run."""
 
 
-def _fingerprint(settings: Any) -> int:
+def _fingerprint(settings: object) -> int:
     leaves, structure = jax.tree.flatten(settings)
     total = zlib.crc32(str(structure).encode())
     for leaf in leaves:
@@ -29,10 +29,10 @@ def _fingerprint(settings: Any) -> int:
     return total
 
 
-def _classes(tree: Any) -> list[type]:
+def _classes(tree: object) -> list[type]:
     """Those of all its nodes, a user's own among them."""
 
-    def of(node: Any) -> list[type]:
+    def of(node: jax.tree_util.PyTreeDef) -> list[type]:
         data = node.node_data()
         return ([data[0]] if data else []) + [k for child in node.children() for k in of(child)]
 
@@ -52,8 +52,8 @@ class Checkpoint:
     def __init__(
         self,
         path: str | os.PathLike | None,
-        settings: Any,
-        example: Callable[[], Any],
+        settings: object,
+        example: Callable[[], object],
         report: Callable[[int], object],
     ) -> None:
         self._path, self._report = None if path is None else Path(path), report
@@ -63,7 +63,7 @@ class Checkpoint:
         self._fingerprint = _fingerprint(settings)
         if self._path.exists():
             try:
-                saved = storage.read(self._path, _classes(example()))
+                saved = archive.read(self._path, _classes(example()))
             except ValueError as error:
                 raise ForeignCheckpoint(f"{error}; delete it to start afresh") from None
             if not isinstance(saved, dict) or saved["fingerprint"] != self._fingerprint:
@@ -71,13 +71,13 @@ class Checkpoint:
                     f"{path} is not a checkpoint of these rows and options; "
                     "repeat the earlier ones, or delete it to start afresh"
                 )
-            self.journal = saved["journal"]
+            self.journal = [Phase(*phase) for phase in saved["journal"]]
         self._write()  # A path that cannot be written fails now.
 
     def _write(self) -> None:
         assert self._path is not None
-        began, journal = time.monotonic(), [phase.joined() for phase in self.journal]
-        storage.save({"fingerprint": self._fingerprint, "journal": journal}, self._path)
+        began, journal = time.monotonic(), [tuple(phase.joined()) for phase in self.journal]
+        archive.save({"fingerprint": self._fingerprint, "journal": journal}, self._path)
         self._due = began + max(_SECONDS, (time.monotonic() - began) / _MAX_SHARE)
 
     def report(self, count: int) -> None:

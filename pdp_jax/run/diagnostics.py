@@ -1,11 +1,14 @@
 """Whether the chains agree, judged on quantities that ignore how clusters are numbered."""
 
 import numpy as np
+from jax import Array
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
+from pdp_jax.data.posterior import Posterior
 from pdp_jax.support.notices import ClusterLimitWarning, ConvergenceWarning, warn
 
 MAX_RHAT = 1.2
+JUDGED = ("num_clusters", "log_joint")
 
 
 def rhat(trace: np.ndarray) -> float:
@@ -38,12 +41,40 @@ def check_limit(num_clusters: np.ndarray, max_clusters: int | None, where: str) 
         )
 
 
-def check_agreement(traces: dict[str, np.ndarray], where: str) -> None:
-    """Warn if the chains disagree on the number of clusters or on the log joint."""
-    worst, name = max((rhat(traces[name]), name) for name in ("num_clusters", "log_joint"))
+def check(found: Posterior, exhausted_steps: int | None = None) -> None:
+    """Warn if a fit reaches its limit, its chains disagree, or it took its `exhausted_steps`."""
+    where = "" if found.model["r"] is None else f" at r={found.model['r']:g}"
+    check_limit(found.num_clusters, found.law.max_clusters, where)
+    if exhausted_steps is not None:
+        warn(
+            f"the ELBO{where} could still rise after max_steps={exhausted_steps}; raise max_steps",
+            ConvergenceWarning,
+        )
+    if found.chains is None:
+        return
+    worst, name = max((rhat(getattr(found.chains.info, name)), name) for name in JUDGED)
     if worst > MAX_RHAT:
         warn(
             f"the chains disagree{where}: R-hat of {name} is {worst:.2f}. The labels are their "
             "consensus; raise num_warmup and num_samples before relying on the posterior's spread",
             ConvergenceWarning,
         )
+
+
+def require_finite(name: str, values: Array) -> None:
+    """Refuse a run whose objective broke down."""
+    if not np.isfinite(np.asarray(values)).all():
+        raise FloatingPointError(
+            f"{name} is not finite; check the likelihood's hyperparameters against the data"
+        )
+
+
+def table(traces: dict[str, np.ndarray]) -> list[str]:
+    """A line on each trace, under a heading."""
+    lines = [f"{'':16}{'mean':>12}{'5%':>12}{'95%':>12}{'R-hat':>8}{'ESS':>8}"]
+    for name, trace in traces.items():
+        values = (trace.mean(dtype=np.float64), *np.quantile(trace, [0.05, 0.95]))
+        cells = "".join(f"{v:12.1f}" if abs(v) >= 100 else f"{v:12.3g}" for v in values)
+        mixing = f"{rhat(trace):8.2f}{ess(trace):8.0f}" if np.ptp(trace) else ""
+        lines.append(f"{name:16}{cells}{mixing}")
+    return lines

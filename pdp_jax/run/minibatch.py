@@ -5,24 +5,23 @@ those of random batches. Then one pass labels every row and gives the ELBO. Rows
 cluster, of groups too rare for the sample, get clusters of their own if that raises the ELBO.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdp_jax.data.table import Dataset
+from pdp_jax.data.table import Table
 from pdp_jax.likelihoods.base import Likelihood, Stats, cells_of, expected_scores, summarize_soft
 from pdp_jax.numerics.pytrees import select, take
-from pdp_jax.partitions.padding import pad_rows
+from pdp_jax.partitions.padding import pad_rows, with_slots
 from pdp_jax.priors.laws import Law, SequentialLaw
-from pdp_jax.run.readings import Reading
-from pdp_jax.run.runs import Run
+from pdp_jax.run.climbing import Search
+from pdp_jax.run.readings import Fitted, Reading
 from pdp_jax.variational import ascent, tally
-from pdp_jax.variational.ascent import Approximation, Optimum, Summary
+from pdp_jax.variational.ascent import Approximation, Summary
 from pdp_jax.variational.tally import Bins, Tally
 
 _ROWS_PER_COLUMN = 10  # A cluster is estimated from no fewer, because noise narrows it for good.
@@ -89,41 +88,30 @@ _optimize = jax.jit(ascent.optimize, static_argnames=("learned", "bins"))
 _scaled = jax.jit(lambda likelihood, stats, factors: jax.vmap(likelihood.times)(stats, factors))
 
 
-class Extended(NamedTuple):
-    """A fit of all the rows."""
-
-    reading: Reading
-    summary: Summary
-    optimum: Optimum
-
-
 class Extension(NamedTuple):
     """How to go from the sample to the whole.
 
     Attributes:
         positions: (N,) each row's place in the sequence.
         rates: The weight of each minibatch.
-        cluster: Fits a few encoded rows under a batch of one law, with nothing of it learned.
-        report: Called with the number of batches or blocks just finished.
+        search: How the sample was fitted. It also reports batches and blocks.
     """
 
-    data: Dataset
+    data: Table
     positions: np.ndarray
     learned: tuple[str, ...]
     batch_size: int
     rates: np.ndarray
     num_draws: int
-    seed: int
-    cluster: Callable[[np.ndarray, Law], Run]
-    report: Callable[[int], object]
+    search: Search
 
-    def __call__(self, sampled: Approximation) -> Extended:
+    def __call__(self, sampled: Approximation) -> Fitted:
         """The fit of all rows that grows from the fit of the sample."""
-        num_rows, rng = self.data.num_rows, np.random.default_rng(self.seed)
+        num_rows, rng = self.data.num_rows, np.random.default_rng(self.search.seed)
         bins, sizes = Bins(num_rows, num_rows), sampled.summary.sizes
         num_clusters, limit = int((sizes > 0).sum()), sampled.optimum.law.max_clusters
         num_slots = min(-(-num_clusters // 8) * 8 + _SPARE_SLOTS, limit or num_rows)
-        stats, sizes = _packed((sampled.summary.stats, sizes), sizes > 0, 0, num_slots)
+        stats, sizes = with_slots(take((sampled.summary.stats, sizes), sizes > 0), num_slots)
         moving = sizes >= _ROWS_PER_COLUMN * self.data.encoded_width
         factors = np.where(moving, num_rows / sizes.sum(), 1).astype(sizes.dtype)
         law, likelihood = sampled.optimum[:2]
@@ -136,7 +124,7 @@ class Extension(NamedTuple):
             now = _blend(now, x, rate, moving, num_rows)
             now = _reweighed(now, bins, self.learned, ascent.LAW_STEPS * (i % _LAW_PERIOD == 0))
             now.pull.block_until_ready()
-            self.report(1)
+            self.search.report(1)
 
         first, strays = self._pass(now)
         if not len(strays) or num_clusters == num_slots:
@@ -144,8 +132,8 @@ class Extension(NamedTuple):
         chosen = strays[np.argsort(self.positions[strays])[:_MAX_STRAYS]]
         one = jnp.ones(1, self.data.dtype)
         law = SequentialLaw(one, one, max_clusters=num_slots - num_clusters, moderate=True)
-        born = self.cluster(self.data.read(chosen), law).now.summary
-        added = _packed((born.stats, born.sizes), born.sizes > 0, num_clusters, num_slots)
+        born = self.search.best(self.data.read(chosen), law)[0].state.now.summary
+        added = with_slots(take((born.stats, born.sizes), born.sizes > 0), num_slots, num_clusters)
         stats, sizes = select(
             added[1] > 0,
             (added[0], added[1] * len(strays) / len(chosen)),
@@ -155,38 +143,22 @@ class Extension(NamedTuple):
         second = self._pass(_reweighed(now, bins, self.learned, ascent.LAW_STEPS))[0]
         return second if second.optimum.elbo > first.optimum.elbo else first
 
-    def _pass(self, now: _Clusters) -> tuple[Extended, np.ndarray]:
+    def _pass(self, now: _Clusters) -> tuple[Fitted, np.ndarray]:
         """Label every row, in the order of the file. Also returns the rows that fit no cluster."""
         num_rows, num_slots = self.data.num_rows, len(now.shares)
-        bins, reading = (
-            Bins(num_rows, num_rows),
-            Reading(num_rows, num_slots, self.num_draws, self.seed),
-        )
+        bins = Bins(num_rows, num_rows)
+        reading = Reading(num_rows, num_slots, self.num_draws, self.search.seed)
         size = min(num_rows, _PASS_CELLS // max(num_slots, self.data.width))
         counts = Tally(*np.zeros((4, bins.num_bins, num_slots), self.data.dtype))
-        total: Any = Summary(
-            jax.tree.map(np.zeros_like, now.stats), counts, jnp.zeros_like(now.shares)
-        )
+        total = Summary(jax.tree.map(np.zeros_like, now.stats), counts, jnp.zeros_like(now.shares))
         strays = []
         for start in range(0, num_rows, size):
-            x, positions = (
-                self.data.read(np.s_[start : start + size]),
-                self.positions[start:][:size],
-            )
-            length, padding = len(x), (0, size - len(x))
-            x, positions = (
-                pad_rows(x, size),
-                np.pad(positions, padding, constant_values=-1),
-            )
-            total, weights, stray = _label(now, total, x, positions, bins)
+            block = np.s_[start : start + size]
+            x, length = self.data.read(block), min(size, num_rows - start)
+            positions = np.pad(self.positions[block], (0, size - length), constant_values=-1)
+            total, weights, stray = _label(now, total, pad_rows(x, size), positions, bins)
             reading.add(start, np.asarray(weights)[:length])
             strays.append(start + np.flatnonzero(np.asarray(stray)[:length]))
-            self.report(1)
+            self.search.report(1)
         optimum = _optimize(now.law, now.likelihood, self.learned, bins, total, ascent.LAW_STEPS)
-        return Extended(reading, *jax.device_get((total, optimum))), np.concatenate(strays)
-
-
-def _packed(tree: Any, used: np.ndarray, first: int, num_slots: int) -> Any:
-    """The `used` slots side by side from slot `first` on, among `num_slots` that are else empty."""
-    widths = (first, num_slots - first - int(used.sum()))
-    return jax.tree.map(lambda a: np.pad(a[used], [widths] + [(0, 0)] * (a.ndim - 1)), tree)
+        return Fitted(reading, *jax.device_get((total, optimum))), np.concatenate(strays)

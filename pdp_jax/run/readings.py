@@ -1,7 +1,11 @@
 """What is kept of soft labels, so that the N x T table of them need not be."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
+
+from pdp_jax.variational.ascent import Optimum, Summary
 
 
 class Reading:
@@ -34,3 +38,11 @@ class Reading:
             others = weights[leaving] * (np.arange(weights.shape[1]) != slots[leaving, None])
             reached = others.cumsum(1) >= u[leaving, None]
             draw[start + leaving] = np.where(reached[:, -1], reached.argmax(1), slots[leaving])
+
+
+class Fitted(NamedTuple):
+    """A variational fit of all the rows."""
+
+    reading: Reading
+    summary: Summary
+    optimum: Optimum

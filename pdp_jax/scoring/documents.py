@@ -1,28 +1,34 @@
 """What the draws of a fit say about documents, new or fitted."""
 
+import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from scipy import sparse
 from scipy.special import logsumexp, softmax
 
 from pdp_jax.data.documents import Documents
-from pdp_jax.documents import urns
+from pdp_jax.data.posterior import Draws, Posterior
 from pdp_jax.documents.corpus import Corpus
-from pdp_jax.documents.urns import Urns
+from pdp_jax.documents.model import WordModel
 from pdp_jax.numerics.pytrees import take
-from pdp_jax.partitions import counting
+from pdp_jax.partitions.padding import slots_for
 from pdp_jax.partitions.summary import owners
-from pdp_jax.scoring.predictive import Draws, slots_for
+from pdp_jax.scoring import urns
+from pdp_jax.scoring.predictive import Predictive
+from pdp_jax.scoring.urns import Urns
 from pdp_jax.support.counts import fingerprints
 
 _STORED_CELLS = 2**25
 _WORKING_CELLS = 2**20
+_TOKENS_PER_CALL = 2**12  # Short calls, for Ctrl-C.
 _NUM_RESAMPLES = 200
+_LEFT_OUT = 500
 
 
 class HeldOut(NamedTuple):
@@ -56,44 +62,66 @@ def _restored(keys: Array, corpus: Corpus, draws: Draws, num_slots: int) -> Urns
     return lax.map(lambda a: urns.restore(a[0], corpus, a[1], num_slots)[0], (keys, draws))
 
 
-@jax.jit
-def _log_joints(keys: Array, states: Urns, new: Corpus, documents: Array, streams: Array) -> Array:
-    each = jax.vmap(urns.log_joint, (0, 0, None, None, None))
-    return lax.map(lambda a: each(keys, states, new, *a), (documents, streams))
+type _Block = tuple[Corpus, np.ndarray, np.ndarray]
+"""New documents, the ones to score, and a random stream for each."""
 
 
-class DocumentPredictive:
+class _Mixture(NamedTuple):
+    """The slots of all draws side by side, since a document is read against them all at once."""
+
+    keys: Array
+    states: Urns
+    occupied: Array
+
+    def log_joint(self, rows: _Block) -> Array:
+        each = jax.vmap(urns.log_joint, (0, 0, None, None, None))
+        joints = lax.map(lambda own: each(self.keys, self.states, rows[0], *own).ravel(), rows[1:])
+        return joints.T - math.log(len(self.keys))
+
+
+class DocumentPredictive(Predictive[sparse.csr_array, _Block]):
     """The distribution of one more document, averaged over draws whose summary is `labels`."""
 
     def __init__(self, data: Documents, draws: Draws, labels: np.ndarray) -> None:
         draws, self._base = _affordable(data, draws, 1024), data.base
-        self._keys, num_slots = _keys(len(draws.labels), 1), slots_for(draws.labels)
-        self._states = _restored(_keys(len(self._keys)), data.unshuffled, draws, num_slots)
+        count, num_slots = len(draws.labels), slots_for(draws.labels)
+        states = _restored(_keys(count), data.unshuffled, draws, num_slots)
         # Documents without words neither make a slot a cluster nor say which one it is.
-        labels, worded = labels[~data.empty], np.asarray(draws.labels)[:, ~data.empty]
+        labels, worded = labels[~data.empty], draws.labels[:, ~data.empty]
         owner = np.concatenate([owners(labels, draw, num_slots) for draw in worded])
-        self._occupied = np.ravel([np.bincount(draw, minlength=num_slots) for draw in worded]) > 0
-        shape = len(owner), labels.max() + 1
-        self._owned = sparse.csr_array((np.ones(len(owner)), (np.arange(len(owner)), owner)), shape)
+        sizes = jnp.asarray(np.ravel([np.bincount(draw, minlength=num_slots) for draw in worded]))
+        self._mixtures = take(_Mixture(_keys(count, 1), states, sizes > 0), None)
+        super().__init__(owner[None], labels.max() + 1, data.unshuffled.dtype)
 
-    def _blocks(self, counts: sparse.csr_array) -> Iterator[np.ndarray]:
-        """For some documents at a time, their log joint with each slot of each draw."""
-        new, streams = Corpus.of(counts, self._base), fingerprints(counts).astype(np.int32)
-        size = int(np.clip(_WORKING_CELLS // len(self._occupied), 1, 64))
+    def _blocks(self, x: sparse.csr_array) -> Iterator[tuple[_Mixture, _Block, int]]:
+        new, streams = Corpus.of(x, self._base), fingerprints(x).astype(np.int32)
+        size = int(np.clip(_WORKING_CELLS // self._owner.size, 1, 64))
         for start in range(0, len(new), size):
             block = np.minimum(np.arange(start, start + size), len(new) - 1)
-            joint = _log_joints(self._keys, self._states, new, block, streams[block])
-            yield np.asarray(joint, np.float64).reshape(size, -1)[: len(new) - start]
+            yield self._mixtures, (new, block, streams[block]), len(new) - start
 
-    def log_density(self, counts: sparse.csr_array) -> np.ndarray:
-        """(M,) log probability of each document's words, with new clusters included."""
-        sums = np.concatenate([logsumexp(joint, 1) for joint in self._blocks(counts)])
-        return sums - np.log(len(self._keys))
 
-    def membership(self, counts: sparse.csr_array) -> Iterator[np.ndarray]:
-        """Block by block, the probability of each summary cluster, given that it joins one."""
-        for joint in self._blocks(counts):
-            yield softmax(np.where(self._occupied, joint, -np.inf), 1) @ self._owned
+class DocumentScorer:
+    """The `Scorer` of a posterior of documents."""
+
+    def __init__(self, data: Documents, found: Posterior[WordModel]) -> None:
+        self._data, self._draws, self._labels = data, found.pooled(), found.labels
+
+    @cached_property
+    def predictive(self) -> DocumentPredictive:
+        return DocumentPredictive(self._data, self._draws, self._labels)
+
+    def left_out(self) -> np.ndarray:
+        rows = np.random.default_rng(0).permutation(self._data.num_rows)[:_LEFT_OUT]
+        draws = _affordable(self._data, self._draws, 128)
+        keys, num_slots = _keys(len(draws.labels)), slots_for(draws.labels)
+        return np.asarray(
+            _left_out(keys, self._data.unshuffled, draws, rows, num_slots), np.float64
+        )
+
+    def log_likelihoods(self) -> Array:
+        keys, num_slots = _keys(len(self._draws.labels)), slots_for(self._draws.labels)
+        return _log_likelihoods(keys, self._data.unshuffled, self._draws, num_slots)
 
 
 @partial(jax.jit, static_argnums=4)
@@ -111,17 +139,11 @@ def held_out(
     data: Documents, draws: Draws, counts: sparse.csr_array, num_particles: int, seed: int
 ) -> HeldOut:
     """Sequential importance sampling, with each particle starting from one of `draws`."""
-    new, keys, limit = (
-        Corpus.of(counts, data.base),
-        _keys(num_particles, seed),
-        draws.law.max_clusters,
-    )
+    new, keys = Corpus.of(counts, data.base), _keys(num_particles, seed)
     chosen = np.linspace(0, len(draws.labels) - 1, num_particles).astype(int)
+    num_slots, limit = slots_for(draws.labels), draws.law.max_clusters
+    size = max(1, _TOKENS_PER_CALL // (data.counts.sum() + counts.sum()))
     logs: list[float] = []
-    num_slots = slots_for(draws.labels)
-    size = max(
-        1, _WORKING_CELLS // 2**8 // (data.counts.sum() + counts.sum())
-    )  # Short calls, for Ctrl-C.
     while len(logs) < num_particles:
         num_slots, part = min(num_slots, limit or num_slots), np.s_[len(logs) : len(logs) + size]
         factors, full = _particles(
@@ -157,36 +179,12 @@ def _left_out(keys: Array, corpus: Corpus, draws: Draws, documents: Array, num_s
     return lax.map(each, (keys, draws))
 
 
-def leave_one_out(data: Documents, draws: Draws, documents: np.ndarray) -> np.ndarray:
-    """As `predictive.leave_one_out`, for documents."""
-    draws = _affordable(data, draws, 128)
-    logs = _left_out(
-        _keys(len(draws.labels)), data.unshuffled, draws, documents, slots_for(draws.labels)
-    )
-    return np.log(len(logs)) - logsumexp(-np.asarray(logs, np.float64), 0)
-
-
-@partial(jax.jit, static_argnums=(4, 5))
-def _joints(
-    keys: Array, corpus: Corpus, draws: Draws, order: Array, num_slots: int, normalized: bool
-) -> tuple[Array, Array]:
-    def each(inputs: tuple[Array, Draws]) -> tuple[Array, Array]:
-        key, (labels, law, model) = inputs
-        state, drawn = urns.restore(key, corpus, inputs[1], num_slots)
-        log_likelihood = model.log_likelihood(
-            corpus, state.counts.at_tokens(corpus, drawn, labels), drawn
-        )
-        ranks = counting.ranks(labels[order], num_slots)
-        log_prior = law.log_prob(ranks) if normalized else law.log_terms(ranks).sum()
-        return log_likelihood + log_prior, log_likelihood
+@partial(jax.jit, static_argnums=3)
+def _log_likelihoods(keys: Array, corpus: Corpus, draws: Draws, num_slots: int) -> Array:
+    def each(inputs: tuple[Array, Draws]) -> Array:
+        key, draw = inputs
+        state, drawn = urns.restore(key, corpus, draw, num_slots)
+        cells = state.counts.at_tokens(corpus, drawn, draw.labels)
+        return draw.likelihood.log_likelihood(corpus, cells, drawn)
 
     return lax.map(each, (keys, draws))
-
-
-def log_joints(
-    data: Documents, draws: Draws, order: np.ndarray, normalized: bool
-) -> tuple[Array, Array]:
-    """The log joint and the log likelihood of each draw, as the sampler records them."""
-    return _joints(
-        _keys(len(draws.labels)), data.unshuffled, draws, order, slots_for(draws.labels), normalized
-    )

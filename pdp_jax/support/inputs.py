@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+lazy import pandas as pd
+lazy from scipy import sparse
 
 
 class CellError(ValueError):
@@ -85,3 +88,6 @@ def as_labels(name: str, labels: Any, num_rows: int) -> np.ndarray:
     return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[
         1
     ]
+
+
+type Rows = ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmatrix

@@ -11,12 +11,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
+from pdp_jax.data.posterior import Draws
 from pdp_jax.documents.corpus import Bags, Corpus
 from pdp_jax.documents.model import Counts, WordModel
 from pdp_jax.numerics import variates
 from pdp_jax.partitions import counting
 from pdp_jax.priors.laws import Law
-from pdp_jax.scoring.predictive import Draws, log_shares
+from pdp_jax.scoring.predictive import log_shares
 
 _MASK_SWEEPS = 8
 
@@ -30,7 +31,9 @@ class Urns(NamedTuple):
     model: WordModel
 
 
-def restore(key: Array, corpus: Corpus, draw: Draws, num_slots: int) -> tuple[Urns, Array]:
+def restore(
+    key: Array, corpus: Corpus, draw: Draws[WordModel], num_slots: int
+) -> tuple[Urns, Array]:
     """The urns of a stored draw, and its mask. Masks are not stored, so one is sampled afresh."""
     labels, law, model = draw
 

@@ -1,0 +1,95 @@
+"""Gibbs sampling of tables and of documents."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import jax.numpy as jnp
+from jax import Array
+
+from pdp_jax import gibbs
+from pdp_jax.documents import kernel as documents
+from pdp_jax.documents.corpus import Corpus
+from pdp_jax.documents.kernel import DocumentState
+from pdp_jax.documents.model import WordModel
+from pdp_jax.gibbs import GibbsInfo, GibbsState
+from pdp_jax.kernels.base import Cost, Kernel, Report, placed_corpus, placed_rows
+from pdp_jax.likelihoods.base import Likelihood, block_size, stats_size
+from pdp_jax.partitions.padding import round_slots
+from pdp_jax.priors.laws import Law
+
+_STATE_COPIES = 6  # One for each phase of the warm-up, and those on their way to the device.
+
+
+class Iteration(NamedTuple):
+    """What is kept of one. Leaves gain leading axes for chains and iterations."""
+
+    labels: Any
+    law: Law
+    likelihood: Likelihood
+    info: GibbsInfo
+
+
+class Sampler(Kernel[Any, Iteration], Protocol):
+    """Either kernel of this module."""
+
+    @property
+    def moves(self) -> tuple[str, ...] | None: ...
+
+
+def _reported[State: GibbsState](state: State, info: GibbsInfo) -> tuple[State, Report[Iteration]]:
+    kept = Iteration(state.labels, state.law, state.likelihood, info)
+    return state, Report(kept, info.overflow, jnp.array(False))
+
+
+@dataclass(frozen=True)
+class _Gibbs:
+    undoes_overflow: ClassVar[bool] = False
+    noun: ClassVar[str] = "chains"
+    remedy: ClassVar[str] = (
+        "use fewer values of r, rows or columns, lower num_chains, or set max_clusters"
+    )
+    grow = staticmethod(gibbs.grow)
+
+    moves: tuple[str, ...] | None
+
+
+class TableSampler(_Gibbs):
+    """The `Kernel` of `pdp_jax.gibbs`."""
+
+    init, placed = staticmethod(gibbs.init), staticmethod(placed_rows)
+
+    def step(
+        self, key: Array, state: GibbsState, x: Array, adapt: Array
+    ) -> tuple[GibbsState, Report[Iteration]]:
+        return _reported(*gibbs.step(key, state, x, moves=self.moves, adapt=adapt))
+
+    def room(self, x: Array, model: Likelihood, num_clusters: int) -> int:
+        """Small problems get room to spare."""
+        small = len(x) * stats_size(model, x) < 2**16
+        spare, least = (1.5, 32) if small else (1.25, 16)
+        return min(round_slots(spare * num_clusters, least), len(x))
+
+    def cost(self, x: Array, model: Likelihood, num_runs: int, num_slots: int) -> Cost:
+        size, block = stats_size(model, x), min(len(x), block_size(model, x))
+        working = len(x) * (2 * num_slots + 60) + 16 * size * (num_slots + block // 4)
+        return Cost(_STATE_COPIES * num_runs * (2 * len(x) + num_slots * size), working)
+
+
+class DocumentSampler(_Gibbs):
+    """The `Kernel` of `pdp_jax.documents.kernel`."""
+
+    init, placed = staticmethod(documents.init), staticmethod(placed_corpus)
+
+    def step(
+        self, key: Array, state: DocumentState, x: Corpus, adapt: Array
+    ) -> tuple[DocumentState, Report[Iteration]]:
+        return _reported(*documents.step(key, state, x, moves=self.moves, adapt=adapt))
+
+    def room(self, x: Corpus, model: WordModel, num_clusters: int) -> int:
+        """Texts fall into many small clusters."""
+        return min(round_slots(2 * max(num_clusters, len(x) ** 0.5), 32), len(x))
+
+    def cost(self, x: Corpus, model: WordModel, num_runs: int, num_slots: int) -> Cost:
+        """A step counts every word in every slot, and `vmap` would copy those counts each time."""
+        state = 2 * len(x) + len(x.tokens.words) // 4
+        return Cost(_STATE_COPIES * num_runs * state + num_slots * len(x.base), None)

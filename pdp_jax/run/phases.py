@@ -1,0 +1,106 @@
+"""Warm-up and sampling, as phases of which a journal is kept."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from pdp_jax.gibbs import GibbsState
+from pdp_jax.gibbs.kernel import WARMUP_ADAPT
+from pdp_jax.kernels.samplers import Iteration
+from pdp_jax.numerics.pytrees import take
+from pdp_jax.run.driver import Runs
+
+_MIN_TRIAL = 5
+_STUCK_SDS = 5
+
+
+class Phase[Kept = Any](NamedTuple):
+    """One stretch of a run: where it is after `done` iterations, and what was kept of them."""
+
+    states: GibbsState
+    done: int
+    kept: list[Kept]
+
+    def joined(self) -> Phase[Kept]:
+        """With what was kept as one tree, whose leading axis is the iterations."""
+        whole = self.kept and [jax.tree.map(lambda *parts: np.concatenate(parts), *self.kept)]
+        return self._replace(kept=whole)
+
+
+class Phases:
+    """Takes the chains of `runs` through their phases, less what the `journal` already holds.
+
+    `report` is called with the number of iterations just finished.
+    """
+
+    def __init__(
+        self,
+        runs: Runs[GibbsState, Iteration],
+        journal: list[Phase],
+        report: Callable[[int], object],
+    ) -> None:
+        self._runs, self._journal, self._report, self._begun = runs, journal, report, 0
+
+    def warm_up(self, starts: Sequence[np.ndarray], num_warmup: int, group: int) -> GibbsState:
+        """Find the posterior's main mode and tune the moves.
+
+        With several starts, each gets a share of the first half, and every chain goes on from its
+        own best. After three quarters, chains left far behind the best of their `group` (so many
+        consecutive chains with one target) restart from it.
+        """
+        runs = self._runs
+        runs.reserve(max(int(labels.max()) + 1 for labels in starts))
+        trial, last = num_warmup // (2 * len(starts)), num_warmup // 4
+        if len(starts) == 1 or trial < _MIN_TRIAL:
+            return self._tune(runs.start(starts[0]), num_warmup)[0]
+        chain = np.arange(runs.count)
+        ends, traces = zip(*(self._tune(runs.start(z), trial) for z in starts), strict=True)
+        roomy = (s if s.assignment.num_slots == runs.num_slots else runs.grown(s) for s in ends)
+        best = np.mean(traces, 1).argmax(0), chain
+        states = jax.tree.map(lambda *leaves: np.stack(leaves)[best], *roomy)
+
+        states, trace = self._tune(states, num_warmup - last - trial * len(starts))
+        level, noise = trace.mean(0), trace.std(0)
+        leader = np.repeat(level.reshape(-1, group).argmax(1) + chain[::group], group)
+        behind = level[leader] - level > _STUCK_SDS * (1 + np.maximum(noise, noise[leader]))
+        return self._tune(take(states, np.where(behind, leader, chain)), last)[0]
+
+    def sample(
+        self, states: GibbsState, num_samples: int, thin: int, num_rows: int
+    ) -> tuple[GibbsState, Iteration]:
+        """The last states, and the samples, with leading axes (chains, samples).
+
+        Only every `thin`-th set of labels is kept, without its padding.
+        """
+
+        def keep(kept: Iteration, done: int) -> Iteration:
+            return kept._replace(labels=kept.labels[-done % thin :: thin, :, :num_rows])
+
+        states, _, (kept,) = self._phase(states, num_samples, 0.0, keep)
+        return states, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1).copy("C"), kept)
+
+    def _tune(self, states: GibbsState, count: int) -> tuple[GibbsState, np.ndarray]:
+        """The states after `count` adaptive iterations, and the log joints of the last third."""
+        states, _, kept = self._phase(states, count, WARMUP_ADAPT, lambda r, _: r.info.log_joint)
+        return states, np.concatenate([np.zeros((0, self._runs.count)), *kept])[2 * count // 3 :]
+
+    def _phase[Kept](
+        self, states: GibbsState, count: int, adapt: float, keep: Callable[[Iteration, int], Kept]
+    ) -> Phase[Kept]:
+        runs, journal, index = self._runs, self._journal, self._begun
+        self._begun += 1
+        if index == len(journal):
+            journal.append(Phase(states, 0, []))
+        states, done, kept = journal[index]
+        runs.num_slots = states.assignment.num_slots
+        runs.iteration += done
+        self._report(done)
+        for reached, reports in runs.advance(states, count - done, adapt):
+            kept = [*kept, jax.tree.map(np.copy, keep(reports.kept, done))]
+            done += len(reports.overflow)
+            journal[index] = Phase(reached, done, kept)
+            self._report(len(reports.overflow))
+        journal[index] = journal[index].joined()
+        return journal[index]
