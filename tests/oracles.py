@@ -1,8 +1,9 @@
 """Independent answers, in plain float64 Python: enumeration, and the priors point by point."""
 
+import itertools
 import math
 from collections import Counter
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 from scipy import stats
@@ -85,6 +86,18 @@ def log_likelihoods(rows, marginal=lambda rows: gaussian_marginal(rows, **NIW)):
 
 def posterior(log_prior, log_likelihoods, n=None):
     return softmax(log_likelihoods + [log_prior(z) for z in partitions(n or len(POINTS))])
+
+
+def gibbs_repeat_rates(exact, n):
+    """How often the textbook Gibbs sweep ends where it began, for each order of the n points."""
+
+    def redraw(point):
+        rest = [canonical(z[:point] + z[point + 1 :]) for z in partitions(n)]
+        weights = np.array([[a == b for b in rest] for a in rest]) * exact
+        return weights / weights.sum(1, keepdims=True)
+
+    orders = itertools.permutations(map(redraw, range(n)))
+    return np.array([exact @ np.diag(reduce(np.matmul, order)) for order in orders])
 
 
 def frequencies(draws):

@@ -37,6 +37,15 @@ def _exact(law, *parameters):
     return oracles.posterior(lambda z: oracles.PRIORS[law](z, *parameters), LOG_LIKELIHOODS)
 
 
+def _assert_moves_like_textbook_gibbs(draws, exact):
+    """A scan that refuses sweeps or skips points is still exact, but repeats more of its draws."""
+    together = draws[..., :, None] == draws[..., None, :]
+    repeats = (together[:, 1:] == together[:, :-1]).all((2, 3)).mean(1)
+    error = repeats.std(ddof=1) / np.sqrt(len(repeats))
+    rates = oracles.gibbs_repeat_rates(exact, draws.shape[-1])
+    assert rates.min() - 5 * error < repeats.mean() < rates.max() + 5 * error
+
+
 @pytest.mark.parametrize("mix", MIXES)
 @pytest.mark.parametrize("law", ["sequential", _slow("exchangeable")])
 def test_powered_laws(law, mix):
@@ -44,8 +53,8 @@ def test_powered_laws(law, mix):
     results = pdp_jax.sweep(POINTS, POWERS, 0.8, law=law, moves=moves, **RUN)
     for r, result in zip(POWERS, results, strict=True):
         assert_matches(result.draws, _exact(law, 0.8, r))
-        if law == "exchangeable" and "collapsed" in result.acceptance:
-            assert result.acceptance["collapsed"] > 0.9999
+        if (law, mix) == ("exchangeable", "collapsed"):
+            _assert_moves_like_textbook_gibbs(result.draws, _exact(law, 0.8, r))
     if moves is None:
         joint = [[oracles.PRIORS[law](z, 0.8, r) for z in EVERY] for r in POWERS] + LOG_LIKELIHOODS
         evidence = logsumexp(joint, 1)
