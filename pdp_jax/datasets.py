@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-Labelled = tuple[np.ndarray, np.ndarray]
+type Labelled = tuple[np.ndarray, np.ndarray]
 
 
 def _scatter(centers: ArrayLike, sd: float, num_rows: int, rng: np.random.Generator) -> Labelled:
@@ -19,20 +19,38 @@ def _scatter(centers: ArrayLike, sd: float, num_rows: int, rng: np.random.Genera
 
 
 def density(num_rows: int = 1000, seed: int = 0) -> Labelled:
-    """19 clusters along a diagonal, crowded at one end."""
+    """Return (N, 2) rows and their labels, from 19 clusters along a diagonal, crowded at one end.
+
+    Example:
+        >>> X, labels = datasets.density()
+        >>> X.shape, len(set(labels))
+        ((1000, 2), 19)
+    """
     pairs = [pair for pair in itertools.product(range(1, 8), repeat=2) if np.ptp(pair) < 2]
     return _scatter(40 / np.array(pairs) / 1.5, 0.03, num_rows, np.random.default_rng(seed))
 
 
 def diamond(num_rows: int = 1000, seed: int = 0) -> Labelled:
-    """Two distant groups of five tight clusters."""
+    """Return (N, 2) rows and their labels, from two distant groups of five tight clusters.
+
+    Example:
+        >>> X, labels = datasets.diamond(300)
+        >>> X.shape, len(set(labels))
+        ((300, 2), 10)
+    """
     steps = [(0, 0), (0.03, 0), (-0.03, 0), (0, 0.03), (0, -0.03)]
     centers = [(side + dx, dy) for side in (0.53, -0.53) for dx, dy in steps]
     return _scatter(centers, 0.001, num_rows, np.random.default_rng(seed))
 
 
 def grid(num_rows: int = 1000, seed: int = 0, side: int = 5) -> Labelled:
-    """A square lattice of side x side clusters."""
+    """Return (N, 2) rows and their labels, from a square lattice of `side` x `side` clusters.
+
+    Example:
+        >>> X, labels = datasets.grid(side=3)
+        >>> X.shape, len(set(labels))
+        ((1000, 2), 9)
+    """
     centers = np.array(list(itertools.product(range(side), repeat=2))) / 1.5
     return _scatter(centers, 0.02, num_rows, np.random.default_rng(seed))
 
@@ -40,7 +58,13 @@ def grid(num_rows: int = 1000, seed: int = 0, side: int = 5) -> Labelled:
 def blobs(
     num_rows: int = 1000, seed: int = 0, num_columns: int = 10, num_clusters: int = 20
 ) -> Labelled:
-    """Clusters of unit variance whose centres are uniform on [-10, 10] in each column."""
+    """Return (N, D) rows and their labels, from clusters of unit variance centred in [-10, 10]^D.
+
+    Example:
+        >>> X, labels = datasets.blobs(200, num_columns=5, num_clusters=4)
+        >>> X.shape, len(set(labels))
+        ((200, 5), 4)
+    """
     rng = np.random.default_rng(seed)
     return _scatter(rng.uniform(-10, 10, (num_clusters, num_columns)), 1.0, num_rows, rng)
 
@@ -52,14 +76,18 @@ def documents(
     length: int = 60,
     seed: int = 0,
 ) -> tuple[sparse.csr_array, np.ndarray]:
-    """Word counts from `CompoundMultinomial` around Zipf's law, with a mean `length`."""
+    """Return sparse word counts and their labels, from `CompoundMultinomial` around Zipf's law.
+
+    Example:
+        >>> counts, labels = datasets.documents(100, length=20)  # 20 tokens each, on average
+        >>> counts.shape, len(set(labels))
+        ((100, 500), 5)
+    """
     rng, zipf = np.random.default_rng(seed), 1 / np.arange(10, num_words + 10)
     centers = rng.dirichlet(num_words / 4 * zipf / zipf.sum(), num_clusters)
     labels = rng.integers(num_clusters, size=num_documents)
-    rows = [
-        sparse.csr_array(
-            rng.multinomial(1 + rng.poisson(length - 1), [rng.dirichlet(100 * centers[k])])
-        )
-        for k in labels
-    ]
+    rows = []
+    for k in labels:
+        size, chances = 1 + rng.poisson(length - 1), rng.dirichlet(100 * centers[k])
+        rows.append(sparse.csr_array(rng.multinomial(size, [chances])))
     return sparse.vstack(rows, "csr"), labels

@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -16,7 +15,7 @@ _RULES = {
 _PARAMETERS = {"alpha": "finite and positive", "r": "finite", "discount": "at least 0 and below 1"}
 
 
-def real(name: str, value: Any, rule: str = "finite") -> np.ndarray:
+def real(name: str, value: object, rule: str = "finite") -> np.ndarray:
     """`value` as a float64 array whose entries all satisfy `rule`."""
     try:
         array = np.asarray(value, np.float64)
@@ -27,7 +26,7 @@ def real(name: str, value: Any, rule: str = "finite") -> np.ndarray:
     return array
 
 
-def scalar(name: str, value: Any, rule: str = "finite") -> float:
+def scalar(name: str, value: object, rule: str = "finite") -> float:
     """`value` as one float that satisfies `rule`."""
     array = real(name, value, rule)
     if array.ndim:
@@ -35,7 +34,7 @@ def scalar(name: str, value: Any, rule: str = "finite") -> float:
     return float(array)
 
 
-def powers(r: Any) -> np.ndarray:
+def powers(r: object) -> np.ndarray:
     """The values of a sweep, as a vector."""
     array = np.atleast_1d(real("r", r))
     if array.ndim != 1 or not len(array):
@@ -43,35 +42,33 @@ def powers(r: Any) -> np.ndarray:
     return array
 
 
-def parameter(name: str, value: Any) -> None:
+def parameter(name: str, value: object) -> None:
     """Check a parameter of a prior. Traced values cannot be seen, and pass."""
     if not isinstance(value, jax.core.Tracer):
         real(name, value, _PARAMETERS[name])
 
 
-def count(name: str, value: Any, minimum: int = 1) -> int:
+def count(name: str, value: object, minimum: int = 1) -> int:
     """`value` as an integer of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}; got {value!r}")
     return int(value)
 
 
-def family(value: Any) -> None:
+def family(value: object) -> None:
     """Check that `value` can stand as a likelihood."""
     if isinstance(value, type) or not hasattr(value, "prepare"):
         raise ValueError(f"likelihood must be like Gaussian(); got {value!r}")
 
 
-def choice(name: str, value: Any, options: Collection[str]) -> None:
+def choice(name: str, value: object, options: Collection[str]) -> None:
     """Check that `value` is one of `options`."""
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}")
 
 
-def moves(
-    chosen: Sequence[str] | str, offered: tuple[str, ...], whose: str = ""
-) -> tuple[str, ...]:
-    """The `chosen` moves, in the order that they are `offered`."""
+def moves(chosen: Sequence[str], offered: Sequence[str], whose: str = "") -> tuple[str, ...]:
+    """The `chosen` moves, or the one that a string names, in the order that they are `offered`."""
     chosen = (chosen,) if isinstance(chosen, str) else tuple(chosen)
     for move in chosen:
         choice(f"each of moves{whose}", move, offered)

@@ -1,35 +1,28 @@
 """A document-term matrix as checked counts and as tokens, or an error that says what is wrong."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jax import Array
 from scipy import sparse
 
 from pdp_jax.support import checks, inputs
+from pdp_jax.support.inputs import Rows
 from pdp_jax.support.notices import warn
 
 MAX_TOKENS = 2**28
 
 
-def as_counts(X: Any, num_words: int | None = None) -> sparse.csr_array:
+def as_counts(X: Rows, num_words: int | None = None) -> sparse.csr_array:
     """A sparse (documents, words) copy of `X`, which must hold whole numbers from 0 up."""
-    if hasattr(X, "sparse") and hasattr(X, "columns"):
-        X = X.sparse.to_coo()
-    if not sparse.issparse(X):
-        if _is_text(X):
-            raise ValueError(
-                "X holds text, not counts; pass a documents x words matrix, such as "
-                "sklearn.feature_extraction.text.CountVectorizer().fit_transform(texts)"
-            )
-        rows = inputs.as_rows(X)
-        X = rows if np.ndim(X) == 2 else rows[:, 0]
-    if X.ndim != 2 or 0 in X.shape or X.shape[1] != (num_words or X.shape[1]):
+    matrix = _as_matrix(X)
+    if matrix.ndim != 2 or 0 in matrix.shape or (num_words and matrix.shape[1] != num_words):
         raise ValueError(
             f"X must have shape (documents, {num_words or 'words'}), with at least one document; "
-            f"got {X.shape}"
+            f"got {matrix.shape}"
         )
-    counts = sparse.csr_array(X, dtype=np.float64, copy=True)
+    counts = sparse.csr_array(matrix, dtype=np.float64, copy=True)
     counts.sum_duplicates()
     counts.eliminate_zeros()
     whole = np.isfinite(counts.data) & (counts.data > 0) & (counts.data == np.floor(counts.data))
@@ -43,10 +36,21 @@ def as_counts(X: Any, num_words: int | None = None) -> sparse.csr_array:
     return counts.astype(np.int32)
 
 
-def _is_text(X: Any) -> bool:
-    while isinstance(X, list | tuple) and X:
-        X = X[0]
-    return any(isinstance(cell, str | bytes) for cell in np.asarray(X).flat[:1])
+def _as_matrix(X: Rows) -> np.ndarray | sparse.sparray:
+    if hasattr(X, "sparse") and hasattr(X, "columns"):
+        return X.sparse.to_coo()
+    if sparse.issparse(X):
+        return X
+    first = X
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if any(isinstance(cell, str | bytes) for cell in np.asarray(first).flat[:1]):
+        raise ValueError(
+            "X holds text, not counts; pass a documents x words matrix, such as "
+            "sklearn.feature_extraction.text.CountVectorizer().fit_transform(texts)"
+        )
+    rows = inputs.as_rows(X)
+    return rows if np.ndim(X) == 2 else rows[:, 0]
 
 
 def lengths(counts: sparse.csr_array) -> np.ndarray:
@@ -59,18 +63,18 @@ def offsets(sizes: np.ndarray) -> np.ndarray:
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
-class Tokens(NamedTuple):
+class Tokens[Vector = Array](NamedTuple):
     """Every token, by document and then by word. `repeats` counts the word's earlier copies."""
 
-    documents: Any
-    words: Any
-    repeats: Any
+    documents: Vector
+    words: Vector
+    repeats: Vector
 
-    @classmethod
-    def of(cls, counts: sparse.csr_array) -> Tokens:
+    @staticmethod
+    def of(counts: sparse.csr_array) -> Tokens[np.ndarray]:
         documents = np.repeat(np.arange(counts.shape[0]), lengths(counts))
         arrays = documents, np.repeat(counts.indices, counts.data), offsets(counts.data)
-        return cls(*(array.astype(np.int32) for array in arrays))
+        return Tokens(*(array.astype(np.int32) for array in arrays))
 
 
 def fingerprints(counts: sparse.csr_array) -> np.ndarray:
@@ -92,7 +96,7 @@ def warn_of_empty(counts: sparse.csr_array) -> np.ndarray:
     return empty
 
 
-def top_words(counts: Any, vocabulary: Sequence[str], count: int) -> list[list[str]]:
+def top_words(counts: np.ndarray, vocabulary: Sequence[str], count: int) -> list[list[str]]:
     """For each row of (K, V) counts, the words that add most to its divergence from their sum."""
     if isinstance(vocabulary, str | Mapping) or len(vocabulary) != counts.shape[1]:
         raise ValueError(

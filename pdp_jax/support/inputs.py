@@ -2,9 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+lazy import pandas as pd
+lazy from scipy import sparse
+
+type Rows = ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmatrix
+"""What users pass as X: an array, nested lists, a data frame, or a sparse matrix of word counts."""
 
 
 class CellError(ValueError):
@@ -24,12 +29,12 @@ def numbered(rows: Sequence[int] | np.ndarray) -> Iterator[None]:
         raise CellError(value, rows[row], *rest) from None
 
 
-def column_names(X: Any) -> list[str] | None:
+def column_names(X: Rows) -> list[str] | None:
     """The names of a data frame's columns."""
     return [str(name) for name in X.columns] if hasattr(X, "columns") else None
 
 
-def as_cells(X: Any) -> np.ndarray:
+def as_cells(X: Rows) -> np.ndarray:
     """An (N, D) array, not copied if it is one already. A vector is one column."""
     if hasattr(X, "toarray"):
         raise ValueError(
@@ -52,13 +57,12 @@ def as_cells(X: Any) -> np.ndarray:
     return cells
 
 
-def as_rows(X: Any, names: Sequence[str] | None = None, gaps: bool = False) -> np.ndarray:
+def as_rows(X: Rows, names: Sequence[str] | None = None, gaps: bool = False) -> np.ndarray:
     """A finite (N, D) float64 array, except for NaN if `gaps` are allowed."""
     cells = as_cells(X)
     names = names or column_names(X) or [str(column) for column in range(cells.shape[1])]
-    rows = (
-        cells.astype(np.float64, copy=False) if cells.dtype.kind in "biuf" else _parse(cells, names)
-    )
+    numeric = cells.dtype.kind in "biuf"
+    rows = cells.astype(np.float64, copy=False) if numeric else _parse(cells, names)
     if (bad := np.isinf(rows) if gaps else ~np.isfinite(rows)).any():
         row, column = np.argwhere(bad)[0].tolist()
         advice = "; this likelihood takes only finite values"
@@ -77,11 +81,10 @@ def _parse(cells: np.ndarray, names: Sequence[str]) -> np.ndarray:
     return rows
 
 
-def as_labels(name: str, labels: Any, num_rows: int) -> np.ndarray:
+def as_labels(name: str, labels: ArrayLike, num_rows: int) -> np.ndarray:
     """Labels of any type as integers 0..K-1."""
     labels = np.asarray(labels)
     if labels.shape != (num_rows,):
         raise ValueError(f"{name} must have shape ({num_rows},), one per row; got {labels.shape}")
-    return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[
-        1
-    ]
+    sortable = labels.astype(str) if labels.dtype == object else labels
+    return np.unique(sortable, return_inverse=True)[1]

@@ -18,10 +18,9 @@ def _container_limits() -> Iterator[int]:
         if controller in _LIMIT_FILES:
             group = PurePosixPath(name).relative_to("/")
             for folder in (group, *group.parents):
+                path = _GROUPS / controller / folder / _LIMIT_FILES[controller]
                 with contextlib.suppress(OSError, ValueError):  # No file, or "max": no limit.
-                    yield int(
-                        (_GROUPS / controller / folder / _LIMIT_FILES[controller]).read_text()
-                    )
+                    yield int(path.read_text())
 
 
 def available() -> float:
