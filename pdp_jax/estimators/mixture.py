@@ -1,17 +1,21 @@
 """`PoweredMixture`: `fit` in the style of scikit-learn."""
 
 import copy
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pdp_jax.data.mixed import Mixed
+from pdp_jax.data.words import Multinomial
 from pdp_jax.fitting import fit
+from pdp_jax.likelihoods.base import Family
 from pdp_jax.results.mixture import Imputation, Predictions
 from pdp_jax.results.stream import Stream
+from pdp_jax.support.inputs import Rows
 
 _MIN_FIRST_BATCH = 10
 
@@ -28,6 +32,11 @@ class PoweredMixture(ClusterMixin, BaseEstimator):
         labels_: (N,) the cluster of each row of the latest call.
         n_clusters_: Their number, K.
         weights_: (K,) each cluster's share of all the rows.
+
+    Example:
+        >>> X, _ = datasets.diamond(300)
+        >>> PoweredMixture().fit(X).means_.shape
+        (10, 2)
     """
 
     def __init__(
@@ -38,7 +47,7 @@ class PoweredMixture(ClusterMixin, BaseEstimator):
         law: str = "sequential",
         discount: float | None = None,
         max_clusters: int | None = None,
-        likelihood: Any = None,
+        likelihood: Family | Multinomial | None = None,
         method: str = "gibbs",
         order: str = "shuffled",
         num_chains: int | None = None,
@@ -46,7 +55,7 @@ class PoweredMixture(ClusterMixin, BaseEstimator):
         num_samples: int | None = None,
         max_steps: int | None = None,
         batch_size: int | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         progress: bool | None = False,
     ) -> None:
         self.r, self.alpha, self.law, self.discount = r, alpha, law, discount
@@ -55,7 +64,7 @@ class PoweredMixture(ClusterMixin, BaseEstimator):
         self.num_samples, self.max_steps, self.batch_size = num_samples, max_steps, batch_size
         self.random_state, self.progress = random_state, progress
 
-    def _checked(self, X: Any, reset: bool) -> Any:
+    def _checked(self, X: Rows, reset: bool) -> np.ndarray | pd.DataFrame:
         """A data frame keeps its types, and so does an array if the likelihood may want them."""
         if not reset:
             check_is_fitted(self)
@@ -83,8 +92,8 @@ class PoweredMixture(ClusterMixin, BaseEstimator):
         self.labels_, self.n_clusters_, self.weights_ = labels, len(sizes), sizes / sizes.sum()
         return self
 
-    def fit(self, X: Any, y: None = None) -> Self:
-        """Cluster the rows of an array or a data frame. Missing cells are allowed."""
+    def fit(self, X: Rows, y: None = None) -> Self:
+        """Cluster the rows of an array or a data frame. Missing cells are allowed. Returns self."""
         options = self.get_params(deep=False)
         del options["random_state"]
         options["likelihood"] = Mixed() if self.likelihood is None else self.likelihood
@@ -92,13 +101,13 @@ class PoweredMixture(ClusterMixin, BaseEstimator):
         self.stream_: Stream | None = None
         return self._noted(self.result_.labels)
 
-    def partial_fit(self, X: Any, y: None = None) -> Self:
-        """Add rows in the order given, as `Stream.update` does. The first call is a `fit`."""
+    def partial_fit(self, X: Rows, y: None = None) -> Self:
+        """Add rows in order, as `Stream.update` does, and return self. The first call is `fit`."""
         if not hasattr(self, "result_"):
-            if len(self._checked(X, reset=True)) < _MIN_FIRST_BATCH:
+            if (num_rows := len(self._checked(X, reset=True))) < _MIN_FIRST_BATCH:
                 raise ValueError(
                     f"the first batch sets the columns' scales, so it needs {_MIN_FIRST_BATCH} "
-                    f"rows or more, and is better with some hundreds; got {len(X)}"
+                    f"rows or more, and is better with some hundreds; got {num_rows}"
                 )
             return self.fit(X)
         stream = Stream(self.result_) if self.stream_ is None else copy.copy(self.stream_)
@@ -115,19 +124,19 @@ class PoweredMixture(ClusterMixin, BaseEstimator):
         """(K, D, D) the clusters' covariances."""
         return self._current.covariances
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Rows) -> np.ndarray:
         """(M,) the most probable cluster of each row."""
         return self._current.predict(self._checked(X, reset=False))
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Rows) -> np.ndarray:
         """(M, K) the probability of each cluster, given that the row joins one."""
         return self._current.predict_proba(self._checked(X, reset=False))
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Rows) -> np.ndarray:
         """(M,) the posterior predictive log density of each row."""
         return self._current.score_samples(self._checked(X, reset=False))
 
-    def score(self, X: Any, y: None = None) -> float:
+    def score(self, X: Rows, y: None = None) -> float:
         """The mean of `score_samples`."""
         return float(self.score_samples(X).mean())
 
@@ -135,11 +144,11 @@ class PoweredMixture(ClusterMixin, BaseEstimator):
         """(M, D) simulated rows, and the (M,) cluster of each."""
         return self._current.sample(n_samples, self._seed())
 
-    def impute(self, X: Any, num_draws: int = 100) -> Imputation:
-        """The rows with their missing cells drawn."""
+    def impute(self, X: Rows, num_draws: int = 100) -> Imputation:
+        """An `Imputation` of the rows, with each missing cell drawn `num_draws` times."""
         return self._current.impute(self._checked(X, reset=False), num_draws, self._seed())
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags

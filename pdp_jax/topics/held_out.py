@@ -41,18 +41,12 @@ def log_normalizers(weights: np.ndarray, num_topics: int) -> np.ndarray:
 
 
 @partial(jax.jit, static_argnames="num_particles")
-@partial(jax.vmap, in_axes=(None, None, None, None, 0, 0, 0, None))
+@partial(jax.vmap, in_axes=(None, None, None, None, 0, None))
 def _log_sum(
-    key: Array,
-    words: Array,
-    phi: Array,
-    weights: Array,
-    start: Array,
-    length: Array,
-    stream: Array,
-    num_particles: int,
+    key: Array, words: Array, phi: Array, weights: Array, document: Array, num_particles: int
 ) -> Array:
     """The log of an unbiased estimate of the unnormalised sum, for one document."""
+    start, length, stream = document
     num_topics, particles = phi.shape[1], jnp.arange(num_particles)
 
     def add(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -86,13 +80,11 @@ def log_probabilities(
     words = np.pad(words, (0, 2 ** len(words).bit_length() - len(words)))
     table = np.pad(weights, (0, MAX_LENGTH + 1 - len(weights)), "edge")
     shared = jax.random.key(seed), *jax.device_put((words, phi, table))
-    each = np.stack([np.cumsum(length) - length, length, fingerprints(counts)]).astype(np.int32)
+    each = np.stack([np.cumsum(length) - length, length, fingerprints(counts)], 1).astype(np.int32)
 
     size = max(1, _BATCH_CELLS // (num_particles * phi.shape[1]))
     order = np.argsort(length)
-    padded = np.pad(each[:, order], ((0, 0), (-len(order) % size, 0)))
-    sums = [
-        _log_sum(*shared, *part, num_particles) for part in np.hsplit(padded, len(padded.T) // size)
-    ]
+    padded = np.pad(each[order], ((-len(order) % size, 0), (0, 0)))
+    sums = [_log_sum(*shared, batch, num_particles) for batch in padded.reshape(-1, size, 3)]
     log_sums = np.concatenate(sums, dtype=np.float64)[-len(order) :][np.argsort(order)]
     return log_sums - log_normalizers(weights, phi.shape[1])[length]

@@ -46,9 +46,8 @@ def _draw(u: Array, weights: Array) -> Array:
     for row in weights[1:]:
         sums.append(sums[-1] + row)
     threshold = u * sums[-1]
-    return sum(
-        ((total < threshold).astype(jnp.int32) for total in sums[:-1]), jnp.zeros_like(u, jnp.int32)
-    )
+    passed = ((total < threshold).astype(jnp.int32) for total in sums[:-1])
+    return sum(passed, jnp.zeros_like(u, jnp.int32))
 
 
 def first_labels(key: Array, lanes: Lanes, phi: Array) -> Labels:
@@ -93,11 +92,9 @@ def relabel(
         chunks = lanes.first[documents] + (opening[documents] + places) % sizes[documents]
         counts = _rows(labels.counts, documents).T
         tokens = _rows(labels.topics, chunks).T, _rows(lanes.words, chunks).T
-        (counts, _, last), topics = lax.scan(
-            token,
-            (counts, _rows(weights, counts), jnp.full(width, num_topics, jnp.int32)),
-            (*tokens, _uniforms(key, lanes.streams[chunks], lanes.words.shape[1])),
-        )
+        start = counts, _rows(weights, counts), jnp.full(width, num_topics, jnp.int32)
+        u = _uniforms(key, lanes.streams[chunks], lanes.words.shape[1])
+        (counts, _, last), topics = lax.scan(token, start, (*tokens, u))
         counts = labels.counts.at[documents].set((counts + (slots == last)).T)
         return Labels(labels.topics.at[chunks].set(topics.T), counts), None
 
@@ -107,12 +104,8 @@ def relabel(
 def count_words(lanes: Lanes, labels: Labels, phi: Array) -> Array:
     """(V, K) the tokens of each word in each topic."""
     cells = lanes.words * phi.shape[1] + labels.topics
-    return (
-        jnp.zeros(phi.size, jnp.int32)
-        .at[cells]
-        .add(1, wrap_negative_indices=False)
-        .reshape(phi.shape)
-    )
+    counts = jnp.zeros(phi.size, jnp.int32).at[cells].add(1, wrap_negative_indices=False)
+    return counts.reshape(phi.shape)
 
 
 def resample_phi(key: Array, phi: Array, shapes: Array) -> Array:
@@ -122,10 +115,9 @@ def resample_phi(key: Array, phi: Array, shapes: Array) -> Array:
     at a fresh draw, and keeps its value the few times in a hundred that the attempt fails.
     """
     phi, shapes = phi.T, shapes.T  # The long axis must be last to vectorise.
-    u_total, *u_cells = variates.uniforms(
-        key, (variates.GAMMA_UNIFORMS, len(phi), 1), *[phi.shape] * 3
-    )
+    for_totals = variates.GAMMA_UNIFORMS, len(phi), 1
+    u_total, u_normal, u_accept, u_scale = variates.uniforms(key, for_totals, *[phi.shape] * 3)
     kept = phi * variates.gamma(u_total, shapes.sum(1, keepdims=True))
-    fresh, accepted = variates.gamma_attempt(u_cells[0], u_cells[1], u_cells[2], shapes)
+    fresh, accepted = variates.gamma_attempt(u_normal, u_accept, u_scale, shapes)
     gammas = jnp.where(accepted, fresh, kept)
     return (gammas / jnp.maximum(gammas.sum(1, keepdims=True), jnp.finfo(phi.dtype).tiny)).T

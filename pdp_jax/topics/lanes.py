@@ -1,6 +1,6 @@
 """Documents laid out side by side, so that one vectorised step visits a token of each of many."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ _VECTOR = 32  # Lanes beyond a multiple of this would be run one at a time.
 _TOKENS_FOR_A_CORE, _MAX_CORES = 2**17, 4
 
 
-class Lanes(NamedTuple):
+class Lanes[Integers = jax.Array](NamedTuple):
     """D documents cut into chunks of tokens, and a timetable of S steps in W lanes.
 
     A last document of one chunk, all padding, fills the gaps. No step has a document twice.
@@ -33,17 +33,20 @@ class Lanes(NamedTuple):
         places: (S, W) the place in its window.
     """
 
-    words: Any
-    owners: Any
-    streams: Any
-    first: Any
-    sizes: Any
-    windows: Any
-    documents: Any
-    places: Any
+    words: Integers
+    owners: Integers
+    streams: Integers
+    first: Integers
+    sizes: Integers
+    windows: Integers
+    documents: Integers
+    places: Integers
 
 
-def _lanes(counts: sparse.csr_array, streams: np.ndarray, width: int, window: int) -> Lanes:
+type HostLanes = Lanes[np.ndarray]
+
+
+def _lanes(counts: sparse.csr_array, streams: np.ndarray, width: int, window: int) -> HostLanes:
     tokens, length = Tokens.of(counts), lengths(counts)
     sizes = np.append(-(-length // CHUNK), 1)
     first, windows = np.cumsum(sizes) - sizes, np.minimum(sizes, window)
@@ -64,7 +67,7 @@ def _lanes(counts: sparse.csr_array, streams: np.ndarray, width: int, window: in
     return Lanes(*(array.astype(np.int32) for array in arrays))
 
 
-def lay_out(counts: sparse.csr_array, streams: np.ndarray | None = None) -> tuple[Lanes, ...]:
+def lay_out(counts: sparse.csr_array, streams: np.ndarray | None = None) -> list[HostLanes]:
     """Consecutive groups of documents with about equal work, which cores can run side by side.
 
     `streams` gives each document's first stream; by default no two chunks share one.
@@ -75,7 +78,6 @@ def lay_out(counts: sparse.csr_array, streams: np.ndarray | None = None) -> tupl
     if jax.default_backend() == "cpu":
         width, window = _CPU_LANES, _CPU_WINDOW
         groups = np.clip(CHUNK * ends[-1] // _TOKENS_FOR_A_CORE, 1, min(num_cores(), _MAX_CORES))
-    parts = np.split(
-        np.arange(len(ends)), np.searchsorted(ends, np.arange(1, groups) * ends[-1] / groups)
-    )
-    return tuple(_lanes(counts[part], streams[part], width, window) for part in parts)
+    cuts = np.searchsorted(ends, np.arange(1, groups) * ends[-1] / groups)
+    parts = np.split(np.arange(len(ends)), cuts)
+    return [_lanes(counts[part], streams[part], width, window) for part in parts]

@@ -16,7 +16,7 @@ from pdp_jax.support import memory
 from pdp_jax.support.counts import fingerprints
 from pdp_jax.topics import kernel
 from pdp_jax.topics.kernel import Labels
-from pdp_jax.topics.lanes import Lanes, lay_out
+from pdp_jax.topics.lanes import HostLanes, Lanes, lay_out
 
 REMEDY = "lower num_topics, or use fewer words, documents or values of r"
 _BYTES_PER_TOKEN = 40  # To lay the tokens out.
@@ -26,13 +26,9 @@ _WORKING_BYTES, _KEPT_BYTES = 24, 16  # For each topic of each word and each doc
 def require_memory(counts: sparse.csr_array, num_topics: int, num_fits: int) -> None:
     """Refuse topic models that cannot be held."""
     cells = num_topics * sum(counts.shape)
-    memory.require(
-        _BYTES_PER_TOKEN * int(counts.sum()) + cells * (_WORKING_BYTES + _KEPT_BYTES * num_fits),
-        "Keeping {:,} topics for {:,} documents of {:,} words".format(
-            num_fits * num_topics, *counts.shape
-        ),
-        REMEDY,
-    )
+    size = _BYTES_PER_TOKEN * int(counts.sum()) + cells * (_WORKING_BYTES + _KEPT_BYTES * num_fits)
+    corpus = "{:,} documents of {:,} words".format(*counts.shape)
+    memory.require(size, f"Keeping {num_fits * num_topics:,} topics for {corpus}", REMEDY)
 
 
 class Averages(NamedTuple):
@@ -91,7 +87,7 @@ class Chain:
 
     def __init__(
         self,
-        groups: tuple[Lanes, ...],
+        groups: list[HostLanes],
         weights: np.ndarray,
         phi: np.ndarray,
         beta: float | None,
