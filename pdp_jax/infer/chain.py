@@ -1,5 +1,7 @@
 """One chain on a user's model, as `init` and `step` functions."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +23,8 @@ from pdp_jax.infer.warmup import Course, Trials
 from pdp_jax.numerics.branching import when
 from pdp_jax.numerics.pytrees import select
 from pdp_jax.partitions import counting
+
+type _Moved = tuple[Position, Assignment, sweeps.ByMove]
 
 
 class PDPGibbsState(NamedTuple):
@@ -67,7 +71,7 @@ class Chain(NamedTuple):
 
     density: Density
     kernel: HMC
-    init_strategy: Any
+    init_strategy: Callable[..., object]
     moves: tuple[str, ...] | None
     num_warmup: int
 
@@ -94,6 +98,7 @@ class Chain(NamedTuple):
 
         assignment, zero = Assignment.of(labels, density.num_slots), jnp.zeros((), jnp.int32)
         searching = bool(density.width and not given.keys() & {layout.partition, *layout.slot_axes})
+        hmc_state = continuous.init(kernel_key, self.kernel, density, self.num_warmup)
         state = PDPGibbsState(
             i=zero,
             acceptance=dict.fromkeys(MOVES, jnp.zeros(())),
@@ -104,11 +109,7 @@ class Chain(NamedTuple):
             trials=Trials(jnp.array(searching), Snapshot(position, labels), *jnp.zeros(2)),
             times_full=zero,
             rng_key=key,
-            **self._describe(
-                position,
-                assignment,
-                continuous.init(kernel_key, self.kernel, density, self.num_warmup),
-            ),
+            **self._describe(position, assignment, hmc_state),
         )
         terms = density.terms(position, assignment)
         return state, {name: jnp.isfinite(value).all() for name, value in terms.items()}
@@ -123,29 +124,28 @@ class Chain(NamedTuple):
         position = {name: state.z[name] for name in layout.shapes}
         assignment = Assignment.of(state.z[layout.partition], density.num_slots)
         labels, hmc_state = assignment.labels, state.hmc_state
-        course, trials = Course(self.num_warmup), state.trials
+        course, trials = Course(density, self.num_warmup), state.trials
         held = course.holds(state.i, trials)
         following = state.i < 3 * self.num_warmup // 4
         reference = select(following, Snapshot(position, labels), state.reference)
+        state = state._replace(reference=reference)
 
-        hidden = assignment.sizes == 0
-        hidden &= True if state.coupled is None else ~state.coupled
+        factorises = True if state.coupled is None else ~state.coupled
+        hidden = (assignment.sizes == 0) & factorises
         fit, floor = None, jnp.zeros(0)
         if density.width:
             floor = laplace.prior_precision(floor_key, density, reference)
             start = reference.start(density, labels)
             fit, slopes = laplace.fit(density, reference.position, labels, start, floor, ~hidden)
-            settling = held & (assignment.sizes > 0) & (state.coupled is None or ~state.coupled)
-            position = density.with_rows(
-                position, select(settling, fit.center, density.rows(position))
-            )
+            settling = held & (assignment.sizes > 0) & factorises
+            rows = select(settling, fit.center, density.rows(position))
+            position = density.with_rows(position, rows)
         if layout.shapes:
             position, hmc_state = continuous.update(
                 kernel_key, self.kernel, hmc_state, density, position, assignment, fit, hidden
             )
 
-        def relabel(current: tuple) -> tuple:
-            return self._relabel(label_key, state, current[0], current[1], reference, floor)
+        relabel = partial(self._relabel, label_key, state, floor)
 
         current = position, assignment, state.acceptance
         movable = density.num_slots > 1
@@ -153,7 +153,7 @@ class Chain(NamedTuple):
         if density.width:
             reached = Snapshot(position, assignment.labels)
             trials, (position, labels) = course.advance(
-                course_key, density, state.i, trials, reached, state.potential_energy, slopes
+                course_key, state.i, trials, reached, state.potential_energy, slopes
             )
             assignment = Assignment.of(labels, density.num_slots)
         warming = state.i < self.num_warmup
@@ -162,49 +162,32 @@ class Chain(NamedTuple):
             i=state.i + 1,
             acceptance=acceptance,
             tuning=tune(state.tuning, acceptance, WARMUP_ADAPT * (warming & ~held)),
-            reference=reference,
             trials=trials,
             times_full=state.times_full + (described["slots_full"] & ~warming),
             rng_key=key,
             **described,
         )
 
-    def _relabel(
-        self,
-        key: Array,
-        state: PDPGibbsState,
-        position: Position,
-        assignment: Assignment,
-        reference: Snapshot,
-        floor: Array,
-    ) -> tuple[Position, Assignment, dict[str, Array]]:
-        density, keys = self.density, jax.random.split(key, 4)
+    def _relabel(self, key: Array, state: PDPGibbsState, floor: Array, current: _Moved) -> _Moved:
+        density, reference, keys = self.density, state.reference, jax.random.split(key, 4)
+        position, assignment, acceptance = current
+        given = keys[0], density, position, assignment, state.tuning
         if density.layout.collapsed:
-            assignment, rates = sweeps.integrated(
-                keys[0], density, position, assignment, state.tuning, self.moves
-            )
-            return position, assignment, state.acceptance | rates
+            assignment, rates = sweeps.integrated(*given, self.moves)
+            return position, assignment, acceptance | rates
 
-        assignment, rates = sweeps.given_parameters(
-            keys[0], density, position, assignment, state.tuning
-        )
-        assignment = when(
-            state.coupled,
-            lambda old: fallback.point_by_point(keys[1], density, position, old),
-            assignment,
-        )
-        position, assignment = when(
-            state.unequal,
-            lambda old: fallback.swap_slots(keys[2], density, *old, reference, floor),
-            (position, assignment),
-        )
+        assignment, rates = sweeps.given_parameters(*given)
+        singly = partial(fallback.point_by_point, keys[1], density, position)
+        assignment = when(state.coupled, singly, assignment)
+        swap = partial(fallback.swap_slots, keys[2], density, reference, floor)
+        position, assignment = when(state.unequal, swap, (position, assignment))
         # Newton's method costs more the more parameters a slot has, so it then runs less often.
         period = 1 + laplace.num_probes(density.width) // 4
         due = (state.i < self.num_warmup // 2) | (state.i % period == 0)
         position, assignment, rates["split_merge"] = when(
             due if density.width and density.layout.num_points > 1 else None,
             lambda old: split_merge.move(keys[3], density, *old[:2], reference, floor),
-            (position, assignment, state.acceptance["split_merge"]),
+            (position, assignment, acceptance["split_merge"]),
         )
         return position, assignment, rates
 

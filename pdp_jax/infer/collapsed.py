@@ -10,12 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax import Array
+from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 from numpyro.primitives import Messenger
 
+from pdp_jax.infer.sites import Site
 from pdp_jax.likelihoods.base import Family, Prepared, summarize
 from pdp_jax.numerics.branching import is_traced
 from pdp_jax.support import checks, inputs
+from pdp_jax.support.inputs import Rows
 
 
 class Collapsed(Distribution):
@@ -30,6 +33,12 @@ class Collapsed(Distribution):
         z: (N,) integer labels.
         num_columns: D. Only `sample` needs it, and only if the likelihood does not tell it.
         validate_args: As in NumPyro.
+
+    Example:
+        >>> likelihood = Gaussian(mean=0.0, kappa=0.1, nu=3.0, scale=1.0)
+        >>> rows = Collapsed(likelihood, z=[0, 0, 1])
+        >>> round(float(jax.jit(rows.log_prob)(np.array([0.1, 0.2, 5.0]))), 1)
+        -6.3
     """
 
     support = constraints.real_matrix
@@ -39,7 +48,7 @@ class Collapsed(Distribution):
     def __init__(
         self,
         likelihood: Family,
-        z: Any,
+        z: ArrayLike,
         num_columns: int | None = None,
         *,
         validate_args: bool | None = None,
@@ -72,7 +81,7 @@ class Collapsed(Distribution):
             )
         return self.hyperparameters[name]
 
-    def log_prob(self, value: Any) -> Array:
+    def log_prob(self, value: Rows) -> Array:
         """Log density of `(..., N, D)` rows, in their own units. A vector is one column."""
         if np.ndim(value) > 2:
             return jax.vmap(self.log_prob)(jnp.asarray(value))
@@ -82,7 +91,7 @@ class Collapsed(Distribution):
         return jax.vmap(likelihood.log_marginal)(stats).sum() + len(x) * columns.log_jacobian
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        """Draw each cluster's parameters from their prior, and then its rows."""
+        """`(*sample_shape, N, D)` rows, given a draw of each cluster's parameters a priori."""
         if self.num_columns is None:
             raise ValueError("give Collapsed its num_columns to simulate rows")
 
@@ -105,7 +114,7 @@ class Collapsed(Distribution):
 class WithHyperpriors(Messenger):
     """A model with a site for each hyperparameter that an observed `Collapsed` leaves open."""
 
-    def process_message(self, msg: dict[str, Any]) -> None:
+    def process_message(self, msg: Site) -> None:
         if msg["type"] == "sample" and isinstance(msg["fn"], Collapsed) and msg["is_observed"]:
             values = {}
 

@@ -27,10 +27,8 @@ from pdp_jax.numerics.pytrees import select
 
 def _target(shapes: dict[str, tuple[int, ...]], log_density: Callable[[Position], Array]) -> None:
     """A model with the user's site names, so that the kernel's settings for them still apply."""
-    position = {
-        name: numpyro.sample(name, ImproperUniform(constraints.real, (), shape))
-        for name, shape in shapes.items()
-    }
+    flat = {name: ImproperUniform(constraints.real, (), shape) for name, shape in shapes.items()}
+    position = {name: numpyro.sample(name, prior) for name, prior in flat.items()}
     with numpyro.handlers.block():  # The user's model runs inside; its sites are not this one's.
         value = log_density(position)
     numpyro.factor("_log_density", value)

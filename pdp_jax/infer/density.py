@@ -1,7 +1,7 @@
 """A model's log joint, as terms for each point and each slot."""
 
 import math
-from typing import Any
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from pdp_jax.infer.sites import Model, Position, Site
 from pdp_jax.likelihoods.base import Prepared, Stats, summarize
 from pdp_jax.priors.laws import Law
 
-Terms = dict[str, Array]
+type Terms = dict[str, Array]
 """For each site, a vector whose sum is its log density: (N,) by point, (T,) by slot, or any."""
 
 
@@ -27,9 +27,8 @@ class Density:
 
     def __init__(self, model: Model, layout: Layout, num_slots: int) -> None:
         self.model, self.layout, self.num_slots = model, layout, num_slots
-        self._widths = {
-            name: math.prod(layout.shapes[name]) // num_slots for name in layout.slot_axes
-        }
+        sizes = {name: math.prod(layout.shapes[name]) for name in layout.slot_axes}
+        self._widths = {name: size // num_slots for name, size in sizes.items()}
         self.width = sum(self._widths.values())
         # The moves call these many times; under `jit` the user's Python runs once for each.
         self.terms, self.local = jax.jit(self._terms), jax.jit(self._local)
@@ -41,15 +40,15 @@ class Density:
 
     def law(self, position: Position) -> Law:
         """The prior on partitions."""
-        return self._site(position, self.layout.partition)["fn"].law
+        return self._unlabelled(position)[self.layout.partition]["fn"].law
 
     def collapsed(self, position: Position) -> Prepared:
         """The rows and the likelihood of the `Collapsed` site."""
-        site = self._site(position, self.layout.collapsed)
+        site = self._unlabelled(position)[self.layout.direct[0]]
         return site["fn"].prepare(site["value"])
 
-    def _site(self, position: Position, name: Any) -> Site:
-        return self.trace(position, jnp.zeros(self.layout.num_points, jnp.int32))[name]
+    def _unlabelled(self, position: Position) -> dict[str, Site]:
+        return self.trace(position, jnp.zeros(self.layout.num_points, jnp.int32))
 
     def _vector(self, site: Site, position: Position) -> Array:
         terms = sites.log_terms(site, position)
@@ -58,8 +57,8 @@ class Density:
 
     def _terms(self, position: Position, assignment: Assignment, stats: Stats = None) -> Terms:
         """Every site's terms. `stats` spares recounting those of the `Collapsed` site."""
-        terms = {}
-        for name, site in self.trace(position, assignment.labels).items():
+        terms, labels = {}, assignment.labels
+        for name, site in self.trace(position, labels).items():
             if name == self.layout.partition:
                 law = site["fn"].law
                 rest = law.log_labelling(assignment.num_clusters)
@@ -67,9 +66,7 @@ class Density:
                 terms[name] = jnp.append(law.log_terms(assignment.ranks), rest)
             elif name in self.layout.direct:
                 x, likelihood, columns = site["fn"].prepare(site["value"])
-                own = stats
-                if own is None:
-                    own = summarize(likelihood, x, assignment.labels, self.num_slots)
+                own = summarize(likelihood, x, labels, self.num_slots) if stats is None else stats
                 marginals = jax.vmap(likelihood.log_marginal)(own)
                 terms[name] = jnp.append(marginals, len(x) * columns.log_jacobian)
             elif site["type"] == "sample":
@@ -80,7 +77,7 @@ class Density:
         """The (N,) log likelihood of the points, and the (T,) log prior of the slots."""
         trace = self.trace(position, labels)
 
-        def total(names: Any, size: int) -> Array:
+        def total(names: Iterable[str], size: int) -> Array:
             return sum((self._vector(trace[name], position) for name in names), jnp.zeros(size))
 
         layout = self.layout
@@ -156,8 +153,8 @@ def change(new: Terms, old: Terms) -> Array:
 
     A term that is finite in neither, which only an empty slot's can be, has not changed.
     """
-    rises = (
-        jnp.where(jnp.isfinite(new[name]) | jnp.isfinite(old[name]), new[name] - old[name], 0).sum()
-        for name in new
-    )
-    return sum(rises, jnp.zeros(()))
+    rise = jnp.zeros(())
+    for name in new:
+        finite = jnp.isfinite(new[name]) | jnp.isfinite(old[name])
+        rise += jnp.where(finite, new[name] - old[name], 0).sum()
+    return rise

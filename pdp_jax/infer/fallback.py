@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.infer import laplace
-from pdp_jax.infer.density import Density, change
+from pdp_jax.infer.density import Density, Terms, change
 from pdp_jax.infer.laplace import Snapshot
 from pdp_jax.infer.sites import Position
 from pdp_jax.numerics import variates
@@ -15,6 +15,8 @@ from pdp_jax.numerics.pytrees import select, take
 
 MAX_POINTS = 128
 _SWAPS = 4
+
+type _Joint = tuple[Position, Assignment]
 
 
 def point_by_point(
@@ -30,12 +32,11 @@ def point_by_point(
 
     def visit(labels: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
         point, u = inputs
-        terms = lax.map(
-            lambda slot: density.terms(
-                position, Assignment.of(labels.at[point].set(slot), num_slots)
-            ),
-            jnp.arange(num_slots, dtype=jnp.int32),
-        )
+
+        def terms_in(slot: Array) -> Terms:
+            return density.terms(position, Assignment.of(labels.at[point].set(slot), num_slots))
+
+        terms = lax.map(terms_in, jnp.arange(num_slots, dtype=jnp.int32))
         logits = jax.vmap(change, (0, None))(terms, take(terms, labels[point]))
         logits = jnp.where(jnp.isnan(logits), -jnp.inf, logits)
         return labels.at[point].set(variates.categorical(u, jnp.exp(logits - logits.max()))), None
@@ -45,18 +46,13 @@ def point_by_point(
 
 
 def swap_slots(
-    key: Array,
-    density: Density,
-    position: Position,
-    assignment: Assignment,
-    reference: Snapshot,
-    floor: Array,
-) -> tuple[Position, Assignment]:
+    key: Array, density: Density, reference: Snapshot, floor: Array, state: _Joint
+) -> _Joint:
     """Metropolis exchanges of a cluster's slot with another; leaves the joint posterior invariant.
 
     Parameters travel with their cluster, and shift by as much as the fit of its slot does.
     """
-    num_slots = density.num_slots
+    position, num_slots = state[0], density.num_slots
     slots = jnp.arange(num_slots, dtype=jnp.int32)
 
     def centers(labels: Array, wanted: Array) -> Array:
@@ -65,20 +61,16 @@ def swap_slots(
             return start
         return laplace.fit(density, position, labels, start, floor, wanted)[0].center
 
-    def swap(carry: tuple[Position, Assignment], u: Array) -> tuple[tuple, None]:
+    def swap(carry: _Joint, u: Array) -> tuple[_Joint, None]:
         current, old = carry
         one = variates.categorical(u[0], (old.sizes > 0).astype(u.dtype))
         other = (one + 1 + variates.integer(u[1], num_slots - 1)) % num_slots
         order = slots.at[one].set(other).at[other].set(one)
         new = Assignment(order[old.labels], old.ranks, old.sizes[order])
-        before, after = jax.vmap(centers, (0, None))(
-            jnp.stack([old.labels, new.labels]), order != slots
-        )
-        rows = density.rows(current)
-        moved = density.with_rows(
-            current, select(order != slots, (rows - before)[order] + after, rows)
-        )
+        swapped, rows = order != slots, density.rows(current)
+        before, after = jax.vmap(centers, (0, None))(jnp.stack([old.labels, new.labels]), swapped)
+        moved = density.with_rows(current, select(swapped, (rows - before)[order] + after, rows))
         log_ratio = change(density.terms(moved, new), density.terms(current, old))
         return select(jnp.log(u[2]) < log_ratio, (moved, new), carry), None
 
-    return lax.scan(swap, (position, assignment), variates.uniforms(key, (_SWAPS, 3))[0])[0]
+    return lax.scan(swap, state, variates.uniforms(key, (_SWAPS, 3))[0])[0]

@@ -12,13 +12,15 @@ import numpy as np
 import numpyro
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
+from numpy.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro import handlers
 
+from pdp_jax.infer.chain import PDPGibbsState
 from pdp_jax.infer.density import Density
 from pdp_jax.infer.kernel import PDPGibbs
 from pdp_jax.infer.layout import Layout
-from pdp_jax.infer.sites import Position
+from pdp_jax.infer.sites import Position, Values
 from pdp_jax.likelihoods.base import expected_scores, summarize
 from pdp_jax.numerics.branching import is_traced
 from pdp_jax.numerics.pytrees import take
@@ -92,36 +94,43 @@ class PDPGuide:
         model: Must factorise over points and slots.
         num_warmup: The warm-up of that run.
         init_params: Its start, as for `PDPGibbs`.
+
+    Example:
+        >>> def model(x):
+        ...     z = numpyro.sample("z", PoweredDirichletProcess(1.0, 0.8, len(x)))
+        ...     numpyro.sample("x", Collapsed(Gaussian(kappa=0.01, nu=4, scale=1), z), obs=x)
+        >>> svi = numpyro.infer.SVI(model, PDPGuide(model), numpyro.optim.Adam(0.05), PDPELBO())
+        >>> state = svi.init(jax.random.key(0), np.array([0.0, 0.1, 0.2, 9.0, 9.1]))
+        >>> svi.get_params(state)["pdp_logits"].shape  # 5 points in 2 clusters
+        (5, 2)
     """
 
     def __init__(
         self,
-        model: Callable[..., Any],
+        model: Callable[..., object],
         *,
         num_warmup: int = 200,
-        init_params: dict[str, Any] | None = None,
+        init_params: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         self._kernel, self._init_params = PDPGibbs(model), init_params
         self._num_warmup = checks.count("num_warmup", num_warmup, 0)
         self._frame: Frame | None = None
-        self._arguments: tuple[tuple, dict[str, Any]] = (), {}
+        self._arguments: tuple[tuple, dict[str, object]] = (), {}
 
     @property
-    def model(self) -> Callable[..., Any]:
+    def model(self) -> Callable[..., object]:
         """The model, with a site for each hyperparameter that a `Collapsed` site leaves open."""
         return self._kernel.model
 
-    def bind(
-        self, params: Mapping[str, Array], args: tuple, kwargs: dict[str, Any]
-    ) -> tuple[Frame, Density]:
+    def bind(self, params: Values, args: tuple, kwargs: dict[str, object]) -> tuple[Frame, Density]:
         """The frame, and the model's density at these values of its own `param` sites."""
         if self._frame is None:
             raise RuntimeError("the guide has not started; call SVI.init or SVI.run first")
         model = handlers.substitute(partial(self.model, *args, **kwargs), dict(params))
         return self._frame, Density(model, self._frame.layout, self._frame.num_slots)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
-        """Draw every latent site. Slots without points are drawn from their prior."""
+    def __call__(self, *args: object, **kwargs: object) -> dict[str, Array]:
+        """A draw of every latent site. Slots without points are drawn from their prior."""
         keys = jax.random.split(numpyro.prng_key(), 4)
         fitted = numpyro.param("pdp_logits") is not None
         if self._frame is None or not (fitted or _alike(self._arguments, (args, kwargs))):
@@ -137,43 +146,39 @@ class PDPGuide:
         }
         with handlers.block():
             values = jax.jit(partial(_sample, frame, density))(keys[1:], params)
-        return {
-            name: numpyro.sample(name, _Drawn(value, event_dim=value.ndim))
-            for name, value in values.items()
-        }
+        drawn = {name: _Drawn(value, event_dim=value.ndim) for name, value in values.items()}
+        return {name: numpyro.sample(name, delta) for name, delta in drawn.items()}
 
-    def _start(self, key: Array, args: tuple, kwargs: dict[str, Any]) -> Frame:
+    def _start(self, key: Array, args: tuple, kwargs: dict[str, object]) -> Frame:
         if is_traced((key, args, kwargs)):
             raise ValueError("PDPGuide must start outside jit and vmap; call SVI.init there first")
         kernel = self._kernel
         with warnings.catch_warnings(action="ignore", category=SlowModelWarning):
             state = kernel.init(key, self._num_warmup, self._init_params, args, kwargs)
-        density, coupled = kernel._examined()
-        if coupled:
+        setup = kernel._started()
+        if coupled := [name for name, found in setup.findings.coupled.items() if found]:
             raise ValueError(
                 f"PDPGuide needs a model that factorises over points and slots, and site "
                 f"{', '.join(map(repr, coupled))} does not; PDPGibbs can sample it"
             )
 
-        def step(state: Any, _: None) -> tuple[Any, Position]:
+        def step(state: PDPGibbsState, _: None) -> tuple[PDPGibbsState, Position]:
             state = kernel.sample(state, args, kwargs)
             return state, state.z
 
         draws = lax.scan(step, state, length=self._num_warmup + _NUM_DRAWS)[1]
-        return _frame(density, {name: np.asarray(a)[-_NUM_DRAWS:] for name, a in draws.items()})
+        kept = {name: np.asarray(a)[-_NUM_DRAWS:] for name, a in draws.items()}
+        return _frame(setup.chain.density, kept)
 
 
-def _alike(old: Any, new: Any) -> bool:
+def _alike(old: object, new: object) -> bool:
     """Whether two sets of arguments are equal, as far as those with values can show."""
-    old, new = jax.tree.leaves(old), jax.tree.leaves(new)
-    return len(old) == len(new) and all(
-        a is b or is_traced(b) or np.array_equal(a, b) for a, b in zip(old, new, strict=True)
-    )
+    olds, news = jax.tree.leaves(old), jax.tree.leaves(new)
+    same = (a is b or is_traced(b) or np.array_equal(a, b) for a, b in zip(olds, news, strict=True))
+    return len(olds) == len(news) and all(same)
 
 
-def _sample(
-    frame: Frame, density: Density, keys: Array, params: dict[str, Array]
-) -> dict[str, Array]:
+def _sample(frame: Frame, density: Density, keys: Array, params: Values) -> Values:
     labels = jax.random.categorical(keys[0], params["pdp_logits"])
     if frame.layout.max_clusters is None:
         labels = counting.by_first_appearance(labels, len(frame.slots))

@@ -1,14 +1,15 @@
 """`PDPGibbs`: the adapter between `chain` and NumPyro's `MCMC`."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 from numpyro.infer import HMC, NUTS
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
@@ -18,6 +19,7 @@ from pdp_jax.infer import continuous, layout, probes
 from pdp_jax.infer.chain import Chain, PDPGibbsState
 from pdp_jax.infer.collapsed import WithHyperpriors
 from pdp_jax.infer.density import Density
+from pdp_jax.infer.sites import Values
 from pdp_jax.numerics.branching import anywhere, is_traced, on_host
 from pdp_jax.support import checks
 from pdp_jax.support.notices import ClusterLimitWarning
@@ -26,11 +28,11 @@ from pdp_jax.support.notices import ClusterLimitWarning
 class _Setup(NamedTuple):
     """What the chains of one run share, so that it is compiled once."""
 
-    arguments: tuple[Any, Any]
+    args: tuple
+    kwargs: dict | None
     chain: Chain
-    init: Callable[..., tuple[PDPGibbsState, dict[str, Array]]]
-    flags: dict[str, Any]
-    coupled: dict[str, Array]
+    init: Callable[[Array, Values], tuple[PDPGibbsState, Values]]
+    findings: probes.Findings
 
 
 class PDPGibbs(MCMCKernel):
@@ -50,6 +52,16 @@ class PDPGibbs(MCMCKernel):
     Warns:
         ClusterLimitWarning: A draw after warm-up fills every slot.
         SlowModelWarning: The model ties its points together, or treats slots unequally.
+
+    Example:
+        >>> def model(x):
+        ...     z = numpyro.sample("z", PoweredDirichletProcess(1.0, 0.8, len(x)))
+        ...     numpyro.sample("x", Collapsed(Gaussian(kappa=0.01, nu=4, scale=1), z), obs=x)
+        >>> kernel = PDPGibbs(model, moves=["collapsed"])
+        >>> mcmc = numpyro.infer.MCMC(kernel, num_warmup=50, num_samples=50, progress_bar=False)
+        >>> mcmc.run(jax.random.key(0), np.array([0.0, 0.1, 0.2, 9.0, 9.1]))
+        >>> mcmc.get_samples()["z"][-1].tolist()
+        [0, 0, 0, 1, 1]
     """
 
     sample_field = "z"
@@ -57,10 +69,10 @@ class PDPGibbs(MCMCKernel):
 
     def __init__(
         self,
-        model: Callable[..., Any],
+        model: Callable[..., object],
         inner_kernel: HMC | None = None,
         *,
-        moves: Sequence[str] | None = None,
+        moves: Sequence[Literal["collapsed", "split_merge", "parallel"]] | None = None,
         num_slots: int = 64,
     ) -> None:
         if not callable(model):
@@ -75,7 +87,7 @@ class PDPGibbs(MCMCKernel):
         self._setup: _Setup | None = None
 
     @property
-    def model(self) -> Callable[..., Any]:
+    def model(self) -> Callable[..., object]:
         """The model, with a site for each hyperparameter that a `Collapsed` site leaves open."""
         return WithHyperpriors(self._model)
 
@@ -87,30 +99,24 @@ class PDPGibbs(MCMCKernel):
         return Density(model, found, found.max_clusters or min(self._num_slots, found.num_points))
 
     def _set_up(self, num_warmup: int, args: tuple, kwargs: dict | None) -> _Setup:
-        density, flags, coupled = self._density(args, kwargs), {}, {}
+        density, findings = self._density(args, kwargs), probes.Findings({}, {}, {})
         if not density.layout.collapsed:
             findings = jax.jit(partial(probes.examine, density))()
             on_host(partial(probes.report, density), findings)
-            coupled = findings.coupled
-            flags = {"coupled": _any(coupled), "unequal": _any(findings.unequal)}
-        kernel, strategy = (
-            continuous.retargeted(self.inner_kernel),
-            self.inner_kernel._init_strategy,
-        )
-        chain = Chain(density, kernel, strategy, self._moves, num_warmup)
-        return _Setup((args, kwargs), chain, jax.jit(chain.init), flags, coupled)
+        kernel = continuous.retargeted(self.inner_kernel)
+        chain = Chain(density, kernel, self.inner_kernel._init_strategy, self._moves, num_warmup)
+        return _Setup(args, kwargs, chain, jax.jit(chain.init), findings)
 
-    def _examined(self) -> tuple[Density, list[str]]:
-        """After `init` outside `jit`: the model's density, and the sites that do not factorise."""
-        assert self._setup is not None
-        coupled = [name for name, found in self._setup.coupled.items() if found]
-        return self._setup.chain.density, coupled
+    def _started(self) -> _Setup:
+        if self._setup is None:
+            raise RuntimeError("call init before sample")
+        return self._setup
 
     def init(
         self,
         rng_key: Array,
         num_warmup: int,
-        init_params: dict[str, Any] | None = None,
+        init_params: Mapping[str, ArrayLike] | None = None,
         model_args: tuple = (),
         model_kwargs: dict | None = None,
     ) -> PDPGibbsState:
@@ -118,19 +124,22 @@ class PDPGibbs(MCMCKernel):
         setup = self._setup
         if (
             setup is None
-            or setup.arguments[0] is not model_args
-            or setup.arguments[1] is not model_kwargs
+            or setup.args is not model_args
+            or setup.kwargs is not model_kwargs
             or setup.chain.num_warmup != num_warmup
         ):
             setup = self._setup = self._set_up(num_warmup, model_args, model_kwargs)
+        density, findings = setup.chain.density, setup.findings
+        coupled, unequal = _any(findings.coupled), _any(findings.unequal)
 
-        def start(key: Array, given: dict[str, Any]) -> tuple[PDPGibbsState, dict[str, Array]]:
-            state, finite = setup.init(key, _checked(setup.chain.density, given))
-            return state._replace(**setup.flags), finite
+        def start(key: Array, given: Values) -> tuple[PDPGibbsState, Values]:
+            _check_shapes(density, given)
+            state, finite = setup.init(key, given)
+            return state._replace(coupled=coupled, unequal=unequal), finite
 
         given = {name: jnp.asarray(value) for name, value in (init_params or {}).items()}
-        if (labels := given.get(setup.chain.density.layout.partition)) is not None:
-            on_host(partial(_check_labels, setup.chain.density), labels)
+        if density.layout.partition in given:
+            on_host(partial(_check_labels, density), given[density.layout.partition])
         state, finite = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, given)
         on_host(_check_start, finite)
         return state
@@ -138,34 +147,24 @@ class PDPGibbs(MCMCKernel):
     def sample(
         self, state: PDPGibbsState, model_args: tuple, model_kwargs: dict | None
     ) -> PDPGibbsState:
-        """One step of one chain, or of a batch of chains."""
-        if self._setup is None:
-            raise RuntimeError("call init before sample")
-        chain = self._setup.chain._replace(density=self._density(model_args, model_kwargs))
+        """The state after one step of one chain, or of a batch of chains."""
+        chain = self._started().chain._replace(density=self._density(model_args, model_kwargs))
         new = (jax.vmap(chain.step) if state.i.ndim else chain.step)(state)
         first_time = new.times_full.any() & ~state.times_full.any()
-        warn = partial(
-            _warn_full,
-            chain.density.layout.partition,
-            chain.density.num_slots,
-            chain.density.layout.max_clusters is None,
-        )
+        warn = partial(_warn_full, chain.density.layout, chain.density.num_slots)
         lax.cond(anywhere(first_time), lambda: jax.debug.callback(warn), lambda: None)
         return new
 
     def postprocess_fn(
         self, model_args: tuple, model_kwargs: dict | None
-    ) -> Callable[[dict[str, Array]], dict[str, Array]]:
-        """Maps `state.z` to the values of the latent and deterministic sites."""
+    ) -> Callable[[Values], Values]:
+        """A function from `state.z` to the values of the latent and deterministic sites."""
         density = self._density(model_args, model_kwargs)
 
-        def constrain(z: dict[str, Array]) -> dict[str, Array]:
+        def constrain(z: Values) -> Values:
             trace = density.trace(z, z[density.layout.partition])
-            return {
-                name: site["value"]
-                for name, site in trace.items()
-                if name in z or site["type"] == "deterministic"
-            }
+            kept = (name for name in trace if name in z or trace[name]["type"] == "deterministic")
+            return {name: trace[name]["value"] for name in kept}
 
         return constrain
 
@@ -175,7 +174,7 @@ class PDPGibbs(MCMCKernel):
         inner = self.inner_kernel.get_diagnostics_str(state.hmc_state)
         return f"{state.num_clusters} clusters{full}, {inner}"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_setup": None}
 
 
@@ -186,7 +185,7 @@ def _any(flags: dict[str, Array]) -> Array | None:
     return jnp.array(True) if any(flags.values()) else None
 
 
-def _checked(density: Density, given: dict[str, Array]) -> dict[str, Array]:
+def _check_shapes(density: Density, given: Values) -> None:
     shapes = density.layout.shapes | {density.layout.partition: (density.layout.num_points,)}
     for name, value in given.items():
         checks.choice("each key of init_params", name, shapes)
@@ -195,7 +194,6 @@ def _checked(density: Density, given: dict[str, Array]) -> dict[str, Array]:
                 f"init_params[{name!r}] must have shape {shapes[name]} for each chain, in "
                 f"unconstrained coordinates; got {value.shape}"
             )
-    return given
 
 
 def _check_labels(density: Density, labels: Array) -> None:
@@ -216,10 +214,10 @@ def _check_start(finite: dict[str, Array]) -> None:
             )
 
 
-def _warn_full(partition: str, num_slots: int, unlimited: bool) -> None:
+def _warn_full(found: layout.Layout, num_slots: int) -> None:
     warnings.warn(
-        f"site {partition!r} fills all {num_slots} slots, so the data may hold more clusters; "
-        f"raise {'num_slots' if unlimited else 'max_clusters'}. "
+        f"site {found.partition!r} fills all {num_slots} slots, so the data may hold more "
+        f"clusters; raise {'num_slots' if found.max_clusters is None else 'max_clusters'}. "
         "The extra field 'slots_full' marks such draws",
         ClusterLimitWarning,
         stacklevel=1,

@@ -53,19 +53,13 @@ class Fit(NamedTuple):
         blocks = white.reshape(self.root.shape[:-1])
         return (self.root * blocks[..., None]).sum(-2).reshape(white.shape)
 
-    def widened(self, factor: Array) -> Fit:
-        """The fit with each slot's scale multiplied by its `factor`."""
-        return self._replace(root=self.root * factor[:, None, None, None])
-
     def sample(self, key: Array) -> Array:
         """Draw from the Student-t with this centre and scale; the tails allow for skew."""
-        u_normal, u_radius = variates.uniforms(
-            key, self.center.shape, (_FREEDOM // 2, len(self.center), 1)
-        )
+        for_radius = _FREEDOM // 2, len(self.center), 1
+        u_normal, u_radius = variates.uniforms(key, self.center.shape, for_radius)
         chi_squared = -2 * jnp.log(u_radius).sum(0)
-        return self.center + self.scale(
-            variates.normal(u_normal) / jnp.sqrt(chi_squared / _FREEDOM)
-        )
+        white = variates.normal(u_normal) / jnp.sqrt(chi_squared / _FREEDOM)
+        return self.center + self.scale(white)
 
     def log_prob(self, rows: Array) -> Array:
         """(T,) log density of `sample`."""
@@ -79,11 +73,8 @@ class Fit(NamedTuple):
 
         columns = jnp.arange(delta.shape[-1]), jnp.moveaxis(self.root, -2, 0)
         squares = (lax.scan(eliminate, delta, columns, reverse=True)[1] ** 2).sum((0, 2))
-        constant = (
-            math.lgamma((_FREEDOM + width) / 2)
-            - math.lgamma(_FREEDOM / 2)
-            - width / 2 * math.log(_FREEDOM * math.pi)
-        )
+        constant = math.lgamma((_FREEDOM + width) / 2) - math.lgamma(_FREEDOM / 2)
+        constant -= width / 2 * math.log(_FREEDOM * math.pi)
         tail = (_FREEDOM + width) / 2 * jnp.log1p(squares / _FREEDOM)
         return constant - jax.vmap(log_det)(self.root) - tail
 
@@ -100,10 +91,8 @@ def prior_precision(key: Array, density: Density, reference: Snapshot) -> Array:
     rows = jax.vmap(lambda key: density.rows(density.redraw(key, *reference, every)))(keys)
     # The clusters count too, because a very vague prior may round every draw to one value.
     used = density.rows(reference.position)[reference.labels]
-    deviation = jnp.maximum(
-        *(jnp.abs(a - rows.mean((0, 1))).mean(0) for a in (jnp.vstack(rows), used))
-    )
-    return jnp.clip(2 / math.pi / deviation**2, 1e-30, 1e30)
+    deviations = (jnp.abs(a - rows.mean((0, 1))).mean(0) for a in (jnp.vstack(rows), used))
+    return jnp.clip(2 / math.pi / jnp.maximum(*deviations) ** 2, 1e-30, 1e30)
 
 
 class _Search(NamedTuple):
@@ -150,13 +139,11 @@ def fit(
         count, best, rows, gain, going, _ = search
         # Slots do not interact, so one product moves the same coordinate in all of them.
         (gradient, values), linear = jax.linearize(jax.grad(total, has_aux=True), rows)
-        bends, (slopes, _) = jax.vmap(lambda probe: linear(jnp.tile(probe, (num_slots, 1))))(
-            probes.astype(rows.dtype)
-        )
+        product = jax.vmap(lambda probe: linear(jnp.tile(probe, (num_slots, 1))))
+        bends, (slopes, _) = product(probes.astype(rows.dtype))
         spread = jax.ops.segment_sum(slopes.T**2, labels, num_slots)
-        here = Fit(
-            rows, whitener(_precision(-bends.swapaxes(0, 1), spread, floor), indefinite=True)
-        )
+        precision = _precision(-bends.swapaxes(0, 1), spread, floor)
+        here = Fit(rows, whitener(precision, indefinite=True))
         better = going & (gain + jax.vmap(log_det)(here.root, best.root) > 0)
         best = select(better | (count == 0), here, best)
 

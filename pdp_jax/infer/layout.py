@@ -5,19 +5,19 @@ tests them, and a wrong one costs speed but not exactness.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, ShapeDtypeStruct
 from jax.extend.core import Var
 from numpyro import handlers
 from numpyro.distributions import ExpandedDistribution, MaskedDistribution
 
 from pdp_jax.infer import sites
 from pdp_jax.infer.collapsed import Collapsed
-from pdp_jax.infer.sites import Model, Site
+from pdp_jax.infer.sites import Model, Site, Values
 from pdp_jax.likelihoods.base import summarize
 from pdp_jax.priors.distributions import PartitionDistribution
 
@@ -69,7 +69,7 @@ def read(model: Model) -> Layout:
         and site["scale"] is None
     ]
 
-    def outputs(values: dict[str, Array]) -> dict[str, dict[str, Any]]:
+    def outputs(values: dict[str, Array]) -> dict[str, Mapping[str, object]]:
         labels = values[partition]
         ran = sites.run(model, {partition: labels}, lambda site: values.get(site["name"]))
         prepared = {name: ran[name]["fn"].prepare(ran[name]["value"])[:2] for name in direct}
@@ -81,9 +81,9 @@ def read(model: Model) -> Layout:
             "stats": {name: summarize(f, x, labels, 1) for name, (x, f) in prepared.items()},
         }
 
-    skipped = {partition, *direct}
-    inputs = {name: jax.ShapeDtypeStruct(shape, _float()) for name, shape in shapes.items()}
-    inputs[partition] = jax.ShapeDtypeStruct((prior.num_points,), jnp.int32)
+    skipped, dtype = {partition, *direct}, jnp.result_type(float)
+    inputs = {name: ShapeDtypeStruct(shape, dtype) for name, shape in shapes.items()}
+    inputs[partition] = ShapeDtypeStruct((prior.num_points,), jnp.int32)
     found, sources, indexed = _flow(outputs, inputs, partition)
 
     dependent = [name for name, used in sources["terms"].items() if partition in used]
@@ -117,10 +117,6 @@ def read(model: Model) -> Layout:
         direct[0] if alone else None,
         alone and sources["stats"][direct[0]] <= {partition},
     )
-
-
-def _float() -> Any:
-    return jnp.result_type(float)
 
 
 def _outline(model: Model) -> tuple[dict[str, Site], dict[str, tuple[int, ...]]]:
@@ -169,11 +165,8 @@ def _outline(model: Model) -> tuple[dict[str, Site], dict[str, tuple[int, ...]]]
 
 
 def _find_partition(trace: dict[str, Site]) -> str:
-    names = [
-        name
-        for name, site in trace.items()
-        if isinstance(site.get("fn"), PartitionDistribution) and not site["is_observed"]
-    ]
+    priors = (name for name in trace if isinstance(trace[name].get("fn"), PartitionDistribution))
+    names = [name for name in priors if not trace[name]["is_observed"]]
     if len(names) != 1:
         raise ValueError(
             "the model must have exactly one latent site with a partition prior, such as "
@@ -190,7 +183,7 @@ def _can_be_drawn(site: Site) -> bool:
 
 
 def _axes(
-    trace: dict[str, Site], arrays: dict[str, Any], size: int | None, avoided: Any = ()
+    trace: dict[str, Site], arrays: Values, size: int | None, avoided: Collection[str] = ()
 ) -> dict[str, int]:
     """For each array with an axis of `size`: the outermost such plate's, or else the first."""
     axes = {}
@@ -210,8 +203,8 @@ def _axes(
 
 
 def _flow(
-    function: Callable[[dict[str, Array]], Any], inputs: dict[str, Any], partition: str
-) -> tuple[Any, dict[str, dict[str, set[str]]], set[str]]:
+    function: Callable[[Values], object], inputs: dict[str, ShapeDtypeStruct], partition: str
+) -> tuple[dict[str, Values], dict[str, dict[str, set[str]]], set[str]]:
     """The shapes of nested outputs, the inputs behind each, and the inputs that labels index.
 
     Every result of an operation counts as depending on all its operands, so none is ever missed.
@@ -220,7 +213,7 @@ def _flow(
     behind: dict[Var, set[str]] = defaultdict(set)
     behind.update(zip(closed.jaxpr.invars, ({name} for name in sorted(inputs)), strict=True))
 
-    def union(variables: Any) -> set[str]:
+    def union(variables: Iterable[object]) -> set[str]:
         return set().union(*(behind[v] for v in variables if isinstance(v, Var)))
 
     indexed: set[str] = set()
@@ -229,12 +222,9 @@ def _flow(
         if ("gather" in kind or "take" in kind) and partition in union(equation.invars[1:]):
             indexed |= union(equation.invars[:1])
         behind.update(dict.fromkeys(equation.outvars, union(equation.invars)))
-    numbered = jax.tree.unflatten(jax.tree.structure(shapes), range(len(closed.jaxpr.outvars)))
+    results = jax.tree.unflatten(jax.tree.structure(shapes), closed.jaxpr.outvars)
     sources = {
-        group: {
-            name: union(closed.jaxpr.outvars[i] for i in jax.tree.leaves(output))
-            for name, output in outputs.items()
-        }
-        for group, outputs in numbered.items()
+        group: {name: union(jax.tree.leaves(output)) for name, output in outputs.items()}
+        for group, outputs in results.items()
     }
     return shapes, sources, indexed - {partition}

@@ -79,6 +79,11 @@ class PDPELBO(ELBO):
 
     Args:
         num_particles: Draws of the continuous sites for each estimate.
+
+    Example:
+        >>> loss = PDPELBO(num_particles=4)  # for SVI(model, PDPGuide(model), optimizer, loss)
+        >>> loss.num_particles
+        4
     """
 
     can_infer_discrete = True
@@ -90,10 +95,10 @@ class PDPELBO(ELBO):
         self,
         rng_key: Array,
         param_map: dict[str, Array],
-        model: Callable[..., Any],
+        model: Callable[..., object],
         guide: PDPGuide,
-        *args: Any,
-        **kwargs: Any,
+        *args: object,
+        **kwargs: object,
     ) -> Array:
         """An unbiased estimate of the objective, for the model that `guide` was given."""
         if not isinstance(guide, PDPGuide):

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from pdp_jax.gibbs.state import Assignment
-from pdp_jax.infer.density import Density
+from pdp_jax.infer.density import Density, Terms
 from pdp_jax.infer.sites import Position, along
 from pdp_jax.numerics.pytrees import select, take
 from pdp_jax.support.notices import SlowModelWarning
@@ -51,12 +51,8 @@ def examine(density: Density) -> Findings:
     }
     orders = np.stack([rng.permutation(num_slots) for _ in range(_TRIALS)]).astype(np.int32)
     counts = np.linspace(1, num_slots, _TRIALS).round().astype(int)
-    labels = np.stack(
-        [
-            rng.choice(order[:count], layout.num_points)
-            for order, count in zip(orders, counts, strict=True)
-        ]
-    )
+    in_use = (order[:count] for order, count in zip(orders, counts, strict=True))
+    labels = np.stack([rng.choice(slots, layout.num_points) for slots in in_use])
 
     def trial(inputs: tuple[Position, Array, Array]) -> tuple[dict[str, Array], ...]:
         position, labels, order = inputs
@@ -65,11 +61,12 @@ def examine(density: Density) -> Findings:
         # The state; with other empty slots; renumbered; and with every point in one slot.
         every_rows = [rows, select(empty, rows[labels[0]], rows), rows[jnp.argsort(order)], rows]
         every_labels = [labels, labels, order[labels], jnp.full_like(labels, labels[0])]
-        every = jax.vmap(
-            lambda rows, labels: density.terms(
-                density.with_rows(position, rows), assignment._replace(labels=labels)
-            )
-        )(jnp.stack(every_rows), jnp.stack(every_labels))
+
+        def terms_of(rows: Array, labels: Array) -> Terms:
+            moved = density.with_rows(position, rows)
+            return density.terms(moved, assignment._replace(labels=labels))
+
+        every = jax.vmap(terms_of)(jnp.stack(every_rows), jnp.stack(every_labels))
         terms, refilled, renumbered, together = (take(every, i) for i in range(4))
         refilled, shown = density.without(refilled, empty), density.without(terms, empty)
         coupled = {name: _differs(shown[name], refilled[name]) for name in terms}
@@ -99,9 +96,8 @@ def _missized(density: Density, position: Position) -> dict[tuple[str, int], Arr
     def log_likelihood(position: Position, slot: Array) -> Array:
         labels = jnp.full(layout.num_points, slot)
         terms = density.terms(position, Assignment.of(labels, num_slots))
-        return sum(
-            (terms[name].sum() for name in (*layout.point_axes, *layout.tied)), jnp.zeros(())
-        )
+        sums = (terms[name].sum() for name in (*layout.point_axes, *layout.tied))
+        return sum(sums, jnp.zeros(()))
 
     def entries_used(slot: Array) -> dict[tuple[str, int], Array]:
         slopes = jax.grad(log_likelihood)(position, slot)

@@ -146,13 +146,11 @@ def _apart(
     start = jnp.zeros(len(labels), bool), reference.start(density, groups.labels(False, labels))
     _, (fits, sides, odds) = lax.scan(refine, start, (jnp.arange(len(u_side)), u_side))
     leaves = sides[-1]
-    log_prob = jnp.logaddexp(
-        np.log(1 - _BIRTH_CHANCE) + groups.log_prob(leaves, odds[-2]),
-        jnp.log(_BIRTH_CHANCE * (groups.total(leaves.astype(jnp.int32)) == 1)),
-    )
+    by_refining = np.log(1 - _BIRTH_CHANCE) + groups.log_prob(leaves, odds[-2])
+    by_birth = jnp.log(_BIRTH_CHANCE * (groups.total(leaves.astype(jnp.int32)) == 1))
     both = take(fits, (-1, jnp.append(groups.host, groups.guest)))
     rows = select(jnp.tile(groups.whole, 2), both.sample(rows_key), jnp.concatenate(now_rows))
-    log_prob += both.log_prob(rows).reshape(2, -1).sum(0)
+    log_prob = jnp.logaddexp(by_refining, by_birth) + both.log_prob(rows).reshape(2, -1).sum(0)
     host, guest = jnp.split(rows, 2)
     return Split(leaves, host, guest, log_prob), take(fits, 0)
 
@@ -165,13 +163,8 @@ def _twins(key: Array, scene: _Scene, used: Array, merged: Fit) -> Split:
     """
     groups, (now_leaves, now_host, now_guest) = scene.groups, scene.current
     uniform_key, rows_key = jax.random.split(key)
-    u_side, u_share, u_distance, u_gamma = variates.uniforms(
-        uniform_key,
-        groups.group.shape,
-        used.shape,
-        used.shape,
-        (variates.GAMMA_UNIFORMS, 2, len(used)),
-    )
+    shapes = groups.group.shape, used.shape, used.shape, (variates.GAMMA_UNIFORMS, 2, len(used))
+    u_side, u_share, u_distance, u_gamma = variates.uniforms(uniform_key, *shapes)
 
     def counts(leaves: Array) -> Array:
         return jnp.maximum(groups.total(jnp.stack([leaves, ~leaves], 1).astype(float)), 1).T
@@ -181,9 +174,9 @@ def _twins(key: Array, scene: _Scene, used: Array, merged: Fit) -> Split:
     size = jnp.maximum(groups.total(jnp.ones_like(u_side)), 1)
     distance = size ** (-u_distance / 3)  # in units of what one point can tell apart
     error = jnp.hypot(1, share * (1 - share) * distance**2 * jnp.sqrt(size))
-    both = take(merged, jnp.tile(groups.host, 2))
-    both = both.widened(jnp.append(error, distance * jnp.sqrt(size)))
-    both = both._replace(center=both.center.at[len(used) :].set(0))
+    center, root = take(merged, jnp.tile(groups.host, 2))
+    widening = jnp.append(error, distance * jnp.sqrt(size))
+    both = Fit(center.at[len(used) :].set(0), root * widening[:, None, None, None])
 
     now_gap = now_guest - now_host
     now = jnp.concatenate([now_host + share[:, None] * now_gap, now_gap])

@@ -10,12 +10,16 @@ from numpyro.distributions import Distribution, Independent, biject_to
 from numpyro.distributions.transforms import Transform
 from numpyro.distributions.util import sum_rightmost
 
-Model = Callable[[], Any]
+type Model = Callable[[], object]
 """A NumPyro model with its arguments bound."""
 
-Site = dict[str, Any]
+type Site = dict[str, Any]
+"""A message of NumPyro's handlers, whose keys depend on its type."""
 
-Position = dict[str, Array]
+type Values = dict[str, Array]
+"""Arrays by the names of their sites."""
+
+type Position = dict[str, Array]
 """The continuous latent sites, in NumPyro's unconstrained coordinates."""
 
 
@@ -32,9 +36,7 @@ def transform(site: Site) -> Transform:
     return biject_to(entrywise(site).support)
 
 
-def run(
-    model: Model, values: dict[str, Array], position: Callable[[Site], Array | None]
-) -> dict[str, Site]:
+def run(model: Model, values: Values, position: Callable[[Site], Array | None]) -> dict[str, Site]:
     """The trace with some `values` as they are, and other sites at their unconstrained position."""
 
     def value(site: Site) -> Array | None:

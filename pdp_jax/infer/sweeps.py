@@ -1,15 +1,12 @@
 """Updates of the labels in a user's model, by the same sweeps that `fit` uses."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdp_jax import gibbs
-from pdp_jax.gibbs import collapsed, parallel
+from pdp_jax.gibbs import collapsed, parallel, step
 from pdp_jax.gibbs.state import Assignment, GibbsState
-from pdp_jax.infer.density import Density, change
+from pdp_jax.infer.density import Density, Terms, change
 from pdp_jax.infer.sites import Position
 from pdp_jax.likelihoods.base import summarize
 from pdp_jax.numerics import variates
@@ -17,6 +14,9 @@ from pdp_jax.numerics.pytrees import Pytree, select
 from pdp_jax.partitions import counting
 
 _SCAN_POINTS = 48
+
+type ByMove = dict[str, Array]
+type _Scored = tuple[Assignment, Terms]
 
 
 class _Lookup(Pytree):
@@ -38,12 +38,8 @@ class _Lookup(Pytree):
 
 
 def given_parameters(
-    key: Array,
-    density: Density,
-    position: Position,
-    assignment: Assignment,
-    tuning: dict[str, Array],
-) -> tuple[Assignment, dict[str, Array]]:
+    key: Array, density: Density, position: Position, assignment: Assignment, tuning: ByMove
+) -> tuple[Assignment, ByMove]:
     """The scan and the parallel sweep. Leaves p(labels | position) invariant, for any model.
 
     Each sweep is reversible for the posterior in which points are independent given the table. A
@@ -58,13 +54,13 @@ def given_parameters(
     scan_key, parallel_key, accept_key = jax.random.split(key, 3)
     (thresholds,) = variates.uniforms(accept_key, (2,))
 
-    def remainder(assignment: Assignment) -> dict[str, Array]:
+    def remainder(assignment: Assignment) -> Terms:
         terms = density.terms(position, assignment)
         own = sum((terms[name] for name in density.layout.point_axes), jnp.zeros(()))
         tied = {name: terms[name] for name in density.layout.tied}
         return tied | {density.layout.partition: own - table[points, assignment.labels]}
 
-    def correct(old: Any, new: Assignment, rate: Array, u: Array) -> tuple[Any, Array]:
+    def correct(old: _Scored, new: Assignment, rate: Array, u: Array) -> tuple[_Scored, Array]:
         left_out = remainder(new)
         chance = jnp.nan_to_num(jnp.exp(jnp.minimum(change(left_out, old[1]), 0)))
         return select(u < chance, (new, left_out), old), rate * chance
@@ -75,9 +71,8 @@ def given_parameters(
         scan_key, law, _Lookup(), table, assignment, slots, length, fraction
     )
     state, scan_rate = correct(state, new, rate, thresholds[0])
-    new, rate = parallel.sweep(
-        parallel_key, law, jnp.transpose, table, state[0], jnp.exp(tuning["parallel"])
-    )
+    fraction = jnp.exp(tuning["parallel"])
+    new, rate = parallel.sweep(parallel_key, law, jnp.transpose, table, state[0], fraction)
     state, parallel_rate = correct(state, new, rate, thresholds[1])
     return state[0], {"collapsed": scan_rate, "parallel": parallel_rate}
 
@@ -87,15 +82,15 @@ def integrated(
     density: Density,
     position: Position,
     assignment: Assignment,
-    tuning: dict[str, Array],
+    tuning: ByMove,
     moves: tuple[str, ...] | None,
-) -> tuple[Assignment, dict[str, Array]]:
+) -> tuple[Assignment, ByMove]:
     """One `gibbs.step` on the `Collapsed` site. Leaves p(labels | position) invariant."""
     step_key, slot_key = jax.random.split(key)
     law, (x, likelihood, _) = density.law(position), density.collapsed(position)
     stats = summarize(likelihood, x, assignment.labels, density.num_slots)
     state = GibbsState(assignment, stats, law, likelihood, tuning, ())
-    state, info = gibbs.step(step_key, state, x, moves=moves, resample_likelihood=False)
+    state, info = step(step_key, state, x, moves=moves, resample_likelihood=False)
     # The step samples a partition and packs its slots; the site's value is a labelling.
     if law.max_clusters is None:
         labels = counting.by_first_appearance(state.labels, density.num_slots)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pdp_jax.infer import layout
 from pdp_jax.infer.kernel import PDPGibbs
@@ -28,7 +29,7 @@ class Relabelled(NamedTuple):
 
 
 def relabel(
-    model: Callable[..., Any], samples: Mapping[str, Any], *args: Any, **kwargs: Any
+    model: Callable[..., object], samples: Mapping[str, ArrayLike], *args: object, **kwargs: object
 ) -> Relabelled:
     """Number the clusters of every draw alike, and drop the empty slots.
 
@@ -37,6 +38,18 @@ def relabel(
         samples: From `MCMC.get_samples`, grouped by chain or not.
         *args: The model's arguments.
         **kwargs: Its keyword arguments.
+
+    Returns:
+        The summary partition's `labels`, each point's `certainty`, and the renumbered `samples`.
+
+    Example:
+        >>> def model(y):
+        ...     z = numpyro.sample("z", PoweredDirichletProcess(1.0, 0.8, len(y), max_clusters=2))
+        ...     mu = numpyro.sample("mu", dist.Normal(0.0, 10.0).expand([2]))
+        ...     numpyro.sample("y", dist.Normal(mu[z]), obs=y)
+        >>> samples = {"z": [[0, 0, 1], [1, 1, 0]], "mu": [[0.1, 9.0], [9.2, 0.3]]}
+        >>> relabel(model, samples, np.array([0.0, 0.4, 9.1])).samples["mu"].tolist()
+        [[0.1, 9.0], [0.3, 9.2]]
     """
     found = layout.read(partial(PDPGibbs(model).model, *args, **kwargs))
     if np.shape(samples.get(found.partition, ()))[-1:] != (found.num_points,):

@@ -33,6 +33,7 @@ class Trials(NamedTuple):
 class Course(NamedTuple):
     """What happens when, in a warm-up of `length` steps."""
 
+    density: Density
     length: int
 
     @property
@@ -49,30 +50,18 @@ class Course(NamedTuple):
         return (i < self.hold) | second
 
     def advance(
-        self,
-        key: Array,
-        density: Density,
-        i: Array,
-        trials: Trials,
-        current: Snapshot,
-        energy: Array,
-        slopes: Array,
+        self, key: Array, i: Array, trials: Trials, current: Snapshot, energy: Array, slopes: Array
     ) -> tuple[Trials, Snapshot]:
         """After step `i`, change over to the other start if it is time."""
         if self.trial < _MIN_TRIAL:
             return trials, current
-        rival = when(
-            trials.wanted & (i + 1 == self.hold),
-            lambda _: _pieces(key, density, current, slopes),
-            trials.rival,
-        )
+        cutting = trials.wanted & (i + 1 == self.hold)
+        rival = when(cutting, lambda _: _pieces(key, self.density, current, slopes), trials.rival)
         energy = jnp.where(self.holds(i, trials), energy, 0.8 * trials.energy + 0.2 * energy)
         behind = (i + 1 == 2 * self.trial) & ~(energy < trials.rival_energy)
-        return select(
-            trials.wanted & ((i + 1 == self.trial) | behind),
-            (trials._replace(rival=current, rival_energy=energy), rival),
-            (trials._replace(rival=rival, energy=energy), current),
-        )
+        changed = trials._replace(rival=current, rival_energy=energy), rival
+        kept = trials._replace(rival=rival, energy=energy), current
+        return select(trials.wanted & ((i + 1 == self.trial) | behind), changed, kept)
 
 
 def _pieces(key: Array, density: Density, whole: Snapshot, slopes: Array) -> Snapshot:
