@@ -1,1 +1,3 @@
 """The `pdp-jax` command."""
+
+CHECKPOINT = "checkpoint.npz"

@@ -48,9 +48,8 @@ def place(table: pd.DataFrame | pd.Series, label: int) -> str:
 
 def read(cells: pd.Series, notation: Notation, as_numbers: bool | None) -> Column:
     """`as_numbers` is what the user said of the column; with None its cells decide."""
-    if cells.dtype.kind in "cmM" or (
-        isinstance(cells.dtype, pd.CategoricalDtype) and not as_numbers
-    ):
+    categories = isinstance(cells.dtype, pd.CategoricalDtype) and not as_numbers
+    if categories or cells.dtype.kind in "cmM":
         return Column(cells)
     if cells.dtype.kind in "biuf":
         numbers = cells.astype(float)

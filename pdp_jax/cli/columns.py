@@ -187,10 +187,8 @@ def heading(values: pd.DataFrame, kinds: Mapping[str, str], skipped: Mapping[str
         lines.append(f"Missing cells: {', '.join(gaps)}")
     for name, column in values.items():
         if column.count() >= _MANY_ROWS and _distinct_integers(column.dropna()):
-            lines.append(
-                f"Check {name}: it holds whole numbers that never repeat. "
-                "If it is an id, give --columns"
-            )
+            doubt = "it holds whole numbers that never repeat. If it is an id, give --columns"
+            lines.append(f"Check {name}: {doubt}")
         if column.dtype == "str" and (alike := _lookalikes(column)):
             lines.append(f"Check {name}: {' and '.join(map(repr, alike))} are separate categories")
     return "\n".join([*lines, ""])

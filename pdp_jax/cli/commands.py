@@ -1,10 +1,11 @@
-"""What each subcommand does."""
+"""The subcommands for tables, and the one for experiments."""
 
 import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,62 +14,66 @@ import pandas as pd
 import pdp_jax
 from pdp_jax import plots
 from pdp_jax.cli import columns, messages, outputs, tables
-from pdp_jax.cli.main import model_options
 from pdp_jax.cli.notation import Notation
 from pdp_jax.data.mixed import KINDS
 from pdp_jax.partitions.metrics import against, agreement
 from pdp_jax.results.fit import FitResult
 from pdp_jax.run.problem import ONLY_FOR
 from pdp_jax.support import checks
+lazy from pdp_jax.experiments import Context, config
 
 
 def example(args: Namespace) -> None:
     """Print one of the paper's synthetic designs as CSV."""
     rows, labels = getattr(pdp_jax.datasets, args.name)()
-    pd.DataFrame(rows, columns=["x", "y"]).assign(label=labels).to_csv(
-        sys.stdout, index=False, lineterminator="\n"
-    )
+    table = pd.DataFrame(rows, columns=["x", "y"]).assign(label=labels)
+    table.to_csv(sys.stdout, index=False, lineterminator="\n")
 
 
 def fit(args: Namespace) -> None:
     """Fit one model."""
-    table, heading = _begin(args, outputs.FIT_FILES)
-    result = _run(pdp_jax.fit, args, table, discount=args.discount)
+    table, heading, out = _begin(args, outputs.FIT_FILES)
+    result = _fitted(pdp_jax.fit, args, table, discount=args.discount)
     report = result.summary() + against(table.labels, result.labels)
     files = {
-        "labels.csv": outputs.label_table(result),
+        "labels.csv": outputs.label_table(result).set_index(table.keys).reset_index(),
         "clusters.csv": outputs.cluster_table(result, table.values.columns),
         "traces.png": result.plot("traces"),
         "fit.npz": result,
+        "clusters.png": plots.fitted_figure([result], [f"{result.num_clusters} clusters"]),
+        "summary.txt": f"{heading}\n{report}\n",
     }
-    _finish(args, table, heading, report, files, [result], [f"{result.num_clusters} clusters"])
+    out.publish(files, report)
 
 
 def sweep(args: Namespace) -> None:
     """Fit each r. The `cluster` column of labels.csv is that of the best."""
-    table, heading = _begin(args, outputs.FIT_FILES)
-    results = _run(pdp_jax.sweep, args, table, labels=table.labels)
+    table, heading, out = _begin(args, outputs.FIT_FILES)
+    results = _fitted(pdp_jax.sweep, args, table, labels=table.labels)
     each = list(zip(args.r, results, strict=True))
     best = args.r[results.best_index]
     report = f"{results}\n\nThe data favour r = {best:g}:\n{results.best.summary()}"
-    labels = [outputs.label_table(result, f"_r{r:g}") for r, result in each]
+    labels = [outputs.label_table(results.best)]
+    labels += [outputs.label_table(result, f"_r{r:g}") for r, result in each]
     clusters = [outputs.cluster_table(result, table.values.columns) for result in results]
+    titles = [f"r = {r:g}: {result.num_clusters} clusters" for r, result in each]
+    titles[results.best_index] += " (favoured)"
     files = {
-        "labels.csv": pd.concat([outputs.label_table(results.best), *labels], axis=1),
+        "labels.csv": pd.concat(labels, axis=1).set_index(table.keys).reset_index(),
         "clusters.csv": pd.concat(clusters, keys=args.r, names=["r"]).reset_index("r"),
         "sweep.csv": results.table(),
         "sweep.png": results.plot(),
         "fit.npz": results.best,
+        "clusters.png": plots.fitted_figure(list(results), titles),
+        "summary.txt": f"{heading}\n{report}\n",
     }
-    titles = [f"r = {r:g}: {result.num_clusters} clusters" for r, result in each]
-    titles[results.best_index] += " (favoured)"
-    _finish(args, table, heading, report, files, list(results), titles)
+    out.publish(files, report)
 
 
 def compare(args: Namespace) -> None:
     """Fit one model by both methods, and score them on rows that neither sees."""
     checks.scalar("--held-out", args.held_out, "at least 0 and below 1")
-    table, heading = _begin(args, outputs.COMPARISON_FILES)
+    table, heading, out = _begin(args, outputs.COMPARISON_FILES)
     rng = np.random.default_rng(checks.count("--seed", args.seed, 0))
     held = rng.permutation(len(table.values)) < int(args.held_out * len(table.values))
     seen, unseen = table.values[~held], table.values[held]
@@ -82,25 +87,17 @@ def compare(args: Namespace) -> None:
     variational, gibbs = fitted("variational", "gibbs"), fitted("gibbs", "variational")
     with messages.translated(args, unseen.index, unseen.columns):
         comparison = pdp_jax.compare(gibbs, variational, unseen if held.any() else None)
-    report, scores = (
-        f"Fitted {(~held).sum():,} rows and held out {held.sum():,}\n\n",
-        comparison.table(),
-    )
-    report += repr(comparison)
+    scores = comparison.table()
+    report = f"Fitted {len(seen):,} rows and held out {len(unseen):,}\n\n{comparison!r}"
     if table.labels is not None:
         truth = np.asarray(table.labels)[~held]
-        scores["ari"] = [agreement(truth, fit.labels)["ari"] for fit in comparison.fits]
-        report += "\nARI against the labels: gibbs {:.3f}, variational {:.3f}".format(
-            *scores["ari"]
-        )
+        scores["ari"] = ari = [agreement(truth, fit.labels)["ari"] for fit in comparison.fits]
+        report += f"\nARI against the labels: gibbs {ari[0]:.3f}, variational {ari[1]:.3f}"
     if args.out is None:
         print(f"\n{report}")
     else:
         contents = scores, comparison.figure(), f"{heading}\n{report}\n"
-        outputs.Destination(args.out, outputs.COMPARISON_FILES, args.overwrite).publish(
-            dict(zip(outputs.COMPARISON_FILES, contents, strict=True)),
-            report,
-        )
+        out.publish(dict(zip(out.names, contents, strict=True)), report)
 
 
 def predict(args: Namespace) -> None:
@@ -132,38 +129,53 @@ def predict(args: Namespace) -> None:
     out.reserve(args.file)
     with messages.translated(args, values.index, values.columns):
         chances, scores = fitted.predict_proba(values), fitted.score_samples(values)
-    found = pd.DataFrame(
-        {
-            "cluster": chances.argmax(1),
-            "certainty": chances.max(1).round(3),
-            "log_density": scores.round(4),
-        },
-        source.keys,
-    )
+    found = pd.DataFrame({"cluster": chances.argmax(1)}, source.keys)
+    found = found.assign(certainty=chances.max(1).round(3), log_density=scores.round(4))
     sizes = ", ".join(map(str, np.bincount(found["cluster"], minlength=fitted.num_clusters)))
     report = f"{columns.heading(values[list(kinds)], kinds, {})}\nRows in each cluster: {sizes}"
     out.publish({"predictions.csv": found.reset_index()}, report)
 
 
+def run(args: Namespace) -> None:
+    """Write NAME.csv, NAME.txt and, if there is a figure, NAME.png, for the config NAME.toml."""
+    experiment = config.read(args.config, args.quick)
+    if args.data is not None and not args.data.is_dir():
+        raise ValueError(f"--data must be a folder; got {args.data}")
+    name = args.config.stem + "-quick" * args.quick
+    names = [f"{name}.{end}" for end in ("csv", "txt", "png")]
+    out = outputs.Destination(args.out or Path("results"), names, args.overwrite)
+    out.reserve(args.config)
+    table, caption, figure, shown = experiment(Context(args.data, not args.quiet))
+    shown = table if shown is None else shown
+    numbers = shown.to_string(index=False, float_format="{:.4g}".format, na_rep="-")
+    trial = "A quick trial: its runs are too few and too short to compare.\n" if args.quick else ""
+    report = f"{trial}{caption}\n\n{numbers}"
+    contents = zip(names, (table, f"{report}\n", figure), strict=True)
+    out.publish({name: c for name, c in contents if c is not None}, report)
+
+
+def model_options(args: Namespace) -> dict[str, Any]:
+    """The arguments of `fit` that every clustering command passes on."""
+    names = "r", "alpha", "law", "max_clusters", "order", "seed"
+    lengths = "num_chains", "num_warmup", "num_samples", "thin", "max_steps"
+    return {name: getattr(args, name) for name in names + lengths} | {"progress": not args.quiet}
+
+
 def _options(args: Namespace, table: columns.Table) -> dict[str, Any]:
     resolution = args.resolution[0] if len(args.resolution or ()) == 1 else args.resolution
     family = pdp_jax.StudentT if args.student_t else pdp_jax.Gaussian
-    return model_options(args) | {
-        "likelihood": pdp_jax.Mixed(table.kinds, family(args.covariance, resolution=resolution)),
-        "batch_size": args.batch_size,
-    }
+    likelihood = pdp_jax.Mixed(table.kinds, family(args.covariance, resolution=resolution))
+    return model_options(args) | {"likelihood": likelihood, "batch_size": args.batch_size}
 
 
-def _run[Result](
-    function: Callable[..., Result], args: Namespace, table: columns.Table, **more: Any
+def _fitted[Result](
+    function: Callable[..., Result], args: Namespace, table: columns.Table, **more: object
 ) -> Result:
     """`fit` or `sweep`, whose report names the dropped columns."""
     with messages.translated(args, table.values.index, table.values.columns):
         warnings.filterwarnings("ignore", "column .* is dropped")
-        options = _options(args, table) | more
-        return outputs.checkpointed(
-            args, partial(function, table.values, method=args.method, **options)
-        )
+        options = _options(args, table) | {"method": args.method} | more
+        return outputs.checkpointed(args, partial(function, table.values, **options))
 
 
 def read_table(args: Namespace) -> columns.Table:
@@ -176,25 +188,10 @@ def read_table(args: Namespace) -> columns.Table:
     return columns.choose(source, notation, args.columns, args.labels, dict(named))
 
 
-def _begin(args: Namespace, names: Sequence[str]) -> tuple[columns.Table, str]:
-    table = read_table(args)
+def _begin(args: Namespace, names: Sequence[str]) -> tuple[columns.Table, str, outputs.Destination]:
+    table, out = read_table(args), outputs.Destination(args.out, names, args.overwrite)
     if args.out is not None:
-        outputs.Destination(args.out, names, args.overwrite).reserve(args.file)
+        out.reserve(args.file)
     heading = columns.heading(table.values, table.kinds, table.skipped)
     print(heading, flush=True)
-    return table, heading
-
-
-def _finish(
-    args: Namespace,
-    table: columns.Table,
-    heading: str,
-    report: str,
-    files: dict[str, Any],
-    fits: list[FitResult],
-    titles: list[str],
-) -> None:
-    files["labels.csv"].insert(0, table.keys.name, table.keys)
-    files["clusters.png"] = plots.fitted_figure(fits, titles)
-    files["summary.txt"] = f"{heading}\n{report}\n"
-    outputs.Destination(args.out, outputs.FIT_FILES, args.overwrite).publish(files, report)
+    return table, heading, out

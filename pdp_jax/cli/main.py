@@ -7,14 +7,15 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
+from pdp_jax.cli import CHECKPOINT
 from pdp_jax.support import memory
-lazy from pdp_jax.cli import commands, running, text_commands
+lazy from pdp_jax.cli import commands, text_commands
 
-CHECKPOINT = "checkpoint.npz"
+type _Add = Callable[..., argparse.Action]
+
 _INTERRUPTED = 130
 _FORMATS = "CSV or TSV with a header row (or its .gz, .bz2, .xz or .zst), .xlsx, .parquet"
 _LABELS = "true labels, used only to score the result"
@@ -40,13 +41,13 @@ def _separator(text: str) -> str:
     return sep
 
 
-def _add_output(add: Callable[..., Any], required: bool) -> None:
+def _add_output(add: _Add, required: bool) -> None:
     add("--out", type=Path, required=required, metavar="DIR", help="the folder for the results")
     add("--overwrite", action="store_true", help="replace earlier results in DIR")
     add("--quiet", action="store_true", help="hide the progress bar")
 
 
-def _add_files(parser: argparse.ArgumentParser, source: str, needs_out: bool = True) -> Any:
+def _add_files(parser: argparse.ArgumentParser, source: str, needs_out: bool = True) -> _Add:
     """Returns the function that adds arguments about a table."""
     parser.add_argument("file", type=Path, help=source)
     _add_output(parser.add_argument, needs_out)
@@ -55,22 +56,19 @@ def _add_files(parser: argparse.ArgumentParser, source: str, needs_out: bool = T
     add("--sep", type=_separator, help="default: a tab, semicolon or comma, by the header")
     add("--encoding", default="utf-8-sig", help="default: UTF-8")
     add("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
-    add(
-        "--quotes",
-        choices=["text", "multiline"],
-        help="quotes are ordinary text; or they do join lines that look like rows",
-    )
+    quotes = "quotes are ordinary text; or they do join lines that look like rows"
+    add("--quotes", choices=["text", "multiline"], help=quotes)
     add("--sheet", metavar="NAME", help="of an .xlsx file; default: the only one with cells")
     return add
 
 
-def _add_table(parser: argparse.ArgumentParser, needs_out: bool = True) -> Any:
+def _add_table(parser: argparse.ArgumentParser, needs_out: bool = True) -> _Add:
     add = _add_files(parser, f"{_FORMATS}, .npy, or - for standard input", needs_out)
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' (default) or ','")
     add("--thousands", choices=[",", ".", " ", "'"], metavar="MARK", help="default: none")
-    repeated: Any = {"action": "append", "default": [], "metavar": "TEXT"}
-    add("--missing", **repeated, help="marks a missing cell, such as ? or -999; may be repeated")
-    add("--unit", **repeated, help="stands beside numbers, such as $ or kg; may be repeated")
+    add_each = partial(add, action="append", default=[], metavar="TEXT")
+    add_each("--missing", help="marks a missing cell, such as ? or -999; may be repeated")
+    add_each("--unit", help="stands beside numbers, such as $ or kg; may be repeated")
     return add
 
 
@@ -83,26 +81,18 @@ def _add_numbers(parser: argparse.ArgumentParser, needs_out: bool = True) -> Non
     add = parser.add_argument_group("real columns").add_argument
     add("--student-t", action="store_true", help="heavy-tailed clusters; default: Gaussian")
     add("--covariance", choices=["full", "diagonal"], default="full", help="default: full")
-    add(
-        "--resolution",
-        type=_numbers,
-        metavar="SD",
-        help="least cluster width; default: from repeats",
-    )
-    parser.add_argument(
-        "--batch-size", type=int, metavar="N", help="variational; default: by the number of rows"
-    )
+    resolution = "least cluster width; default: from repeats"
+    add("--resolution", type=_numbers, metavar="SD", help=resolution)
+    add = parser.add_argument
+    add("--batch-size", type=int, metavar="N", help="variational; default: by the number of rows")
 
 
 def _add_texts(parser: argparse.ArgumentParser) -> None:
     add = _add_files(parser, f"{_FORMATS}, - for standard input, or a folder of text files")
     add("--labels", metavar="COLUMN", help=_LABELS)
     add("--text", metavar="COLUMN", help="default: the only column of text")
-    add(
-        "--pattern",
-        default="*.txt",
-        help="the files of a folder and its subfolders; default: *.txt",
-    )
+    pattern = "the files of a folder and its subfolders; default: *.txt"
+    add("--pattern", default="*.txt", help=pattern)
     add = parser.add_argument_group("words").add_argument
     add("--stop-words", choices=["english", "none"], default="english", help="default: english")
     add("--min-documents", type=int, default=2, metavar="N", help="drop rarer words; default: 2")
@@ -124,45 +114,32 @@ def _add_model(parser: argparse.ArgumentParser, one_method: bool = True) -> None
     add("--seed", type=int, default=0, help="default: 0")
 
 
-def model_options(args: argparse.Namespace) -> dict[str, Any]:
-    """The arguments of `fit` that every clustering command passes on."""
-    names = "r", "alpha", "law", "max_clusters", "order", "seed"
-    lengths = "num_chains", "num_warmup", "num_samples", "thin", "max_steps"
-    return {name: getattr(args, name) for name in names + lengths} | {"progress": not args.quiet}
-
-
 def make_parser() -> argparse.ArgumentParser:
     """The arguments of every command."""
-    parser = argparse.ArgumentParser(
-        prog="pdp-jax", description="Cluster tables and texts with a Powered Dirichlet Process."
-    )
-    subparsers = parser.add_subparsers(dest="command", required=True)
+    description = "Cluster tables and texts with a Powered Dirichlet Process."
+    parser = argparse.ArgumentParser(prog="pdp-jax", description=description)
+    add_command = parser.add_subparsers(dest="command", required=True).add_parser
     laws = ["sequential", "exchangeable"]
 
-    fit = subparsers.add_parser("fit", help="cluster a table")
-    compare = subparsers.add_parser("compare", help="fit a table by both methods, and compare them")
-    documents = subparsers.add_parser("documents", help="cluster texts")
+    fit = add_command("fit", help="cluster a table")
+    compare = add_command("compare", help="fit a table by both methods, and compare them")
+    documents = add_command("documents", help="cluster texts")
     for command in (fit, compare, documents):
         command.add_argument("--r", type=float, help="the power; default: learned")
         command.add_argument("--law", choices=[*laws, "pitman-yor"], default=laws[0])
         command.add_argument("--discount", type=float, help="for pitman-yor; default: learned")
-    compare.add_argument(
-        "--held-out", type=float, default=0.1, metavar="SHARE", help="of the rows; default: 0.1"
-    )
-    documents.add_argument(
-        "--likelihood",
-        choices=["compound", "multinomial"],
-        default="compound",
-        help="default: compound; multinomial suits texts of a few words",
-    )
+    add = compare.add_argument
+    add("--held-out", type=float, default=0.1, metavar="SHARE", help="of the rows; default: 0.1")
+    add = documents.add_argument
+    likelihood = "default: compound; multinomial suits texts of a few words"
+    add("--likelihood", choices=["compound", "multinomial"], default="compound", help=likelihood)
 
-    sweep = subparsers.add_parser("sweep", help="cluster a table at several values of r")
-    sweep.add_argument(
-        "--r", type=_numbers, required=True, metavar="R,R", help="such as 0.5,1 or --r=-0.5,0"
-    )
-    sweep.add_argument("--law", choices=laws, default=laws[0])
+    sweep = add_command("sweep", help="cluster a table at several values of r")
+    add = sweep.add_argument
+    add("--r", type=_numbers, required=True, metavar="R,R", help="such as 0.5,1 or --r=-0.5,0")
+    add("--law", choices=laws, default=laws[0])
 
-    topics = subparsers.add_parser("topics", help="find the topics of texts")
+    topics = add_command("topics", help="find the topics of texts")
     add = topics.add_argument
     add("--num-topics", type=int, default=10, metavar="K", help="default: 10")
     add("--r", type=float, default=1.0, help="the power; default: 1, which is plain LDA")
@@ -178,33 +155,19 @@ def make_parser() -> argparse.ArgumentParser:
     for command in (fit, sweep, compare, documents):
         _add_model(command, one_method=command is not compare)
 
-    predict = subparsers.add_parser("predict", help="label the rows of a table by a saved fit")
+    predict = add_command("predict", help="label the rows of a table by a saved fit")
     predict.add_argument("fit", type=Path, help="a saved fit, or the folder that holds its fit.npz")
     _add_table(predict)
 
-    add = subparsers.add_parser(
-        "run", help="regenerate a table or figure of the papers"
-    ).add_argument
+    add = add_command("run", help="regenerate a table or figure of the papers").add_argument
     add("config", type=Path, help="a TOML file, such as configs/table1.toml")
     _add_output(add, required=False)
     add("--data", type=Path, metavar="DIR", help="the folder with the papers' data")
     add("--quick", action="store_true", help="a short trial, with the config's [quick] settings")
 
-    example = subparsers.add_parser(
-        "example", help="print a synthetic table with columns x,y,label"
-    )
+    example = add_command("example", help="print a synthetic table with columns x,y,label")
     example.add_argument("name", choices=["density", "diamond", "grid"])
     return parser
-
-
-def _dispatch(args: argparse.Namespace) -> None:
-    match args.command:
-        case "documents" | "topics":
-            getattr(text_commands, args.command)(args)
-        case "run":
-            running.run(args)
-        case _:
-            getattr(commands, args.command)(args)
 
 
 def run() -> int:
@@ -232,15 +195,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings(), memory.guarded("use fewer rows, or a larger device"):
             warnings.showwarning = lambda text, *_, **__: warn_once(str(text))
-            _dispatch(args)
+            module = text_commands if args.command in ("documents", "topics") else commands
+            getattr(module, args.command)(args)
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         print(f"pdp-jax: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         kept = getattr(args, "out", None) and (args.out / CHECKPOINT).exists()
-        print(
-            "pdp-jax: interrupted" + "; the same command goes on from here" * bool(kept),
-            file=sys.stderr,
-        )
+        advice = "; the same command goes on from here" if kept else ""
+        print(f"pdp-jax: interrupted{advice}", file=sys.stderr)
         return _INTERRUPTED
     return 0

@@ -5,13 +5,13 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pdp_jax.cli.main import CHECKPOINT
+from pdp_jax.cli import CHECKPOINT
 from pdp_jax.results.fit import FitResult
 from pdp_jax.run.checkpoints import ForeignCheckpoint
 from pdp_jax.support import files
@@ -29,6 +29,8 @@ FIT_FILES = (
 PREDICTION_FILES = ("predictions.csv",)
 TOPIC_FILES = ("topics.csv", "document_topics.csv", "topics.txt")
 COMPARISON_FILES = ("comparison.csv", "comparison.png", "comparison.txt")
+
+type Content = str | Figure | pd.DataFrame | FitResult
 
 
 class Destination(NamedTuple):
@@ -60,7 +62,7 @@ class Destination(NamedTuple):
             self.folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.folder).close()
 
-    def write(self, contents: Mapping[str, Any]) -> None:
+    def write(self, contents: Mapping[str, Content]) -> None:
         """Write every file aside, then move them all into place."""
         with files.writing(self.folder):
             temporary = tempfile.TemporaryDirectory(dir=self.folder, prefix=".partial-")
@@ -82,13 +84,13 @@ class Destination(NamedTuple):
                     elif self.overwrite:  # It would describe an earlier run.
                         (self.folder / name).unlink(missing_ok=True)
 
-    def publish(self, contents: Mapping[str, Any], report: str) -> None:
+    def publish(self, contents: Mapping[str, Content], report: str) -> None:
         """`write`, then print the report and what was written."""
         self.write(contents)
         print(f"\n{report}\n\nWrote {', '.join(contents)} to {self.folder}")
 
 
-def _store(content: Any, path: Path) -> None:
+def _store(content: Content, path: Path) -> None:
     if isinstance(content, str):
         path.write_text(content, encoding="utf-8")
     elif isinstance(content, Figure):
@@ -107,29 +109,22 @@ def as_text(cell: str) -> str:
 
 def label_table(fit: FitResult, suffix: str = "") -> pd.DataFrame:
     """One row for each input row."""
-    return pd.DataFrame(
-        {f"cluster{suffix}": fit.labels, f"certainty{suffix}": fit.certainty.round(3)}
-    )
+    table = pd.DataFrame({"cluster": fit.labels, "certainty": fit.certainty.round(3)})
+    return table.add_suffix(suffix)
 
 
 def cluster_table(fit: FitResult, names: Sequence[str]) -> pd.DataFrame:
     """One row for each cluster. Column names get a prefix, so none can start a formula."""
     described = fit.clusters
-    means, deviations = (
-        described.pop("mean"),
-        np.sqrt(described.pop("covariance").diagonal(0, 1, 2)),
-    )
+    means = described.pop("mean")
+    deviations = np.sqrt(described.pop("covariance").diagonal(0, 1, 2))
     numeric = [i for i in range(len(names)) if not np.isnan(means[0, i])]
-    return pd.DataFrame(
-        {
-            "cluster": np.arange(fit.num_clusters),
-            "size": fit.sizes,
-            "certainty": (np.bincount(fit.labels, fit.certainty) / fit.sizes).round(3),
-            **{f"mean_{names[i]}": means[:, i] for i in numeric},
-            **{f"sd_{names[i]}": deviations[:, i] for i in numeric},
-            **{f"share_{name}": shares.round(4) for name, shares in described.items()},
-        }
-    )
+    certainty = np.bincount(fit.labels, fit.certainty) / fit.sizes
+    table = {"cluster": range(fit.num_clusters), "size": fit.sizes, "certainty": certainty.round(3)}
+    table |= {f"mean_{names[i]}": means[:, i] for i in numeric}
+    table |= {f"sd_{names[i]}": deviations[:, i] for i in numeric}
+    table |= {f"share_{name}": shares.round(4) for name, shares in described.items()}
+    return pd.DataFrame(table)
 
 
 def checkpointed[Result](args: Namespace, run: Callable[..., Result]) -> Result:

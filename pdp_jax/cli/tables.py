@@ -71,7 +71,7 @@ def _parquet(path: Path) -> pd.DataFrame:
 
 
 def _sheet(args: Namespace, decimal: str) -> Iterator[Record]:
-    def written(cell: Any) -> str:
+    def written(cell: object) -> str:
         if isinstance(cell, float):
             return repr(cell).removesuffix(".0").replace(".", decimal)
         return cell.value if isinstance(cell, CellError) else str(cell)
@@ -82,9 +82,8 @@ def _sheet(args: Namespace, decimal: str) -> Iterator[Record]:
             filled = [name for name in book.sheet_names if sheet(name).height]
             if args.sheet not in filled and (args.sheet or len(filled) != 1):
                 raise ValueError(f"{args.file} has cells in the sheets {filled}; give --sheet one")
-            rows: Any = sheet(args.sheet or filled[0]).to_python(
-                skip_empty_area=False, preserve_errors=True
-            )
+            chosen = sheet(args.sheet or filled[0])
+            rows: list[Any] = chosen.to_python(skip_empty_area=False, preserve_errors=True)
     except CalamineError as error:
         raise ValueError(f"cannot read {args.file} as a .xlsx file: {error}") from None
     for line, row in enumerate(rows[args.skip_rows :], args.skip_rows + 1):
@@ -99,11 +98,8 @@ def _gather(records: Iterator[Record], path: Path, sep: str | None) -> Source:
             f"cannot read {path}: line {top} is empty, where the header should be; "
             "for lines above the header, give --skip-rows"
         )
-    rows = (
-        (line, key, cells)
-        for key, (line, cells) in enumerate(records, top + 1)
-        if any(map(str.strip, cells))
-    )
+    numbered = enumerate(records, top + 1)
+    rows = ((line, key, cells) for key, (line, cells) in numbered if any(map(str.strip, cells)))
     if (first := next(rows, None)) is None:
         raise ValueError(
             f"{path} has no rows below its header; for lines above it, give --skip-rows"
@@ -128,9 +124,7 @@ def _gather(records: Iterator[Record], path: Path, sep: str | None) -> Source:
         places.append(np.array([lines, keys]))
         size += sum(column.nbytes for column in blocks[-1])
         memory.require(_COPIES * size, f"Reading {path} up to line {lines[-1]:,}", _REMEDY)
-    table = pa.table(
-        [pa.chunked_array(parts) for parts in zip(*blocks, strict=True)],
-        [name or f"{UNNAMED}{i}" for i, name in enumerate(names)],
-    )
+    arrays = [pa.chunked_array(parts) for parts in zip(*blocks, strict=True)]
+    table = pa.table(arrays, [name or f"{UNNAMED}{i}" for i, name in enumerate(names)])
     lines, keys = (pd.Index(numbers, name="line") for numbers in np.hstack(places))
     return Source(table.to_pandas().set_axis(lines), keys, sep)

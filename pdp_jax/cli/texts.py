@@ -73,10 +73,8 @@ def read(args: Namespace) -> Texts:
             f"no word, other than stop words, is in {least} or more of the {len(texts):,} "
             f"documents {source}; see --min-documents and --stop-words"
         ) from None
-    heading = (
-        f"Read {len(texts):,} documents {source}: "
-        f"{counts.sum():,} tokens of {counts.shape[1]:,} words\n"
-    )
+    sizes = f"{counts.sum():,} tokens of {counts.shape[1]:,} words"
+    heading = f"Read {len(texts):,} documents {source}: {sizes}\n"
     return Texts(texts, keys, labels, counts, list(vectorizer.get_feature_names_out()), heading)
 
 
@@ -91,12 +89,9 @@ def _from_folder(args: Namespace) -> _Found:
 
     def visible(pattern: str) -> set[Path]:
         """Earlier results are not documents, nor are hidden files."""
-        return {
-            path.relative_to(args.file)
-            for path in args.file.rglob(pattern)
-            if path.is_file() and out not in path.resolve().parents
-            if not any(part.startswith(".") for part in path.relative_to(args.file).parts)
-        }
+        files = (path for path in args.file.rglob(pattern) if path.is_file())
+        names = (path.relative_to(args.file) for path in files if out not in path.resolve().parents)
+        return {name for name in names if not any(part.startswith(".") for part in name.parts)}
 
     names = sorted(visible(args.pattern))
     skipped = len(visible("*")) - len(names)
@@ -106,12 +101,8 @@ def _from_folder(args: Namespace) -> _Found:
         )
     index = pd.Index([outputs.as_text(name.as_posix()) for name in names], name="file")
     texts = pd.Series([_text(args.file / name, args.encoding) for name in names], index)
-    return _Found(
-        texts,
-        index,
-        None,
-        f"named {args.pattern}" + f" (and skipped {skipped:,} other files)" * bool(skipped),
-    )
+    others = f" (and skipped {skipped:,} other files)" if skipped else ""
+    return _Found(texts, index, None, f"named {args.pattern}{others}")
 
 
 def _text(path: Path, encoding: str) -> str:
@@ -127,10 +118,8 @@ def _text(path: Path, encoding: str) -> str:
 def _from_table(args: Namespace) -> _Found:
     frame, keys, _ = tables.load(args)
     columns.check_names(frame, [args.text] if args.text else frame.columns)
-    name, labels = (
-        args.text or _only_text(frame, args.labels),
-        columns.true_labels(frame, args.labels),
-    )
+    name = args.text or _only_text(frame, args.labels)
+    labels = columns.true_labels(frame, args.labels)
     return _Found(frame[name].astype("str").fillna(""), keys, labels, f"from column {name!r}")
 
 
