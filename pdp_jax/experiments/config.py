@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import get_args, get_origin
 
 from pdp_jax.experiments import Context, Outcome, gaussians, growth, processes, texts
 
@@ -43,13 +43,13 @@ def read(path: Path, quick: bool) -> Callable[[Context], Outcome]:
     return partial(EXPERIMENTS[name], **(short if quick else full))
 
 
-def _merged(settings: Any, overrides: Any) -> Any:
+def _merged(settings: object, overrides: object) -> object:
     if not (isinstance(settings, dict) and isinstance(overrides, dict)):
         return overrides
     return settings | {key: _merged(settings.get(key), value) for key, value in overrides.items()}
 
 
-def _arguments(target: Callable[..., Any], settings: Any, where: str) -> dict[str, Any]:
+def _arguments(target: Callable[..., object], settings: object, where: str) -> dict[str, object]:
     wanted = dict(inspect.signature(target).parameters)
     wanted.pop("context", None)
     if not isinstance(settings, dict):
@@ -63,7 +63,7 @@ def _arguments(target: Callable[..., Any], settings: Any, where: str) -> dict[st
     return {key: _value(wanted[key].annotation, settings[key], where + key) for key in settings}
 
 
-def _value(kind: Any, value: Any, key: str) -> Any:
+def _value(kind: object, value: object, key: str) -> object:
     name = key.rpartition(".")[2]
     if dataclasses.is_dataclass(kind) and callable(kind):
         return kind(**_arguments(kind, value, f"{key}."))
@@ -80,7 +80,7 @@ def _value(kind: Any, value: Any, key: str) -> Any:
         if type(value) is not int or value < least:
             raise ValueError(f"{key} must be an integer of at least {least}; got {value!r}")
         return value
-    if type(value) not in (int, float) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
         raise ValueError(f"{key} must be a finite number; got {value!r}")
     if name in _POSITIVE and value <= 0:
         raise ValueError(f"{key} must be above 0; got {value!r}")

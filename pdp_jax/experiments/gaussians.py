@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import asdict, dataclass
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import pdp_jax
 from pdp_jax.experiments import Context, Outcome, mean_and_error, with_errors
-from pdp_jax.experiments.recipe import Recipe
+from pdp_jax.experiments.recipe import Ends, Recipe
 from pdp_jax.partitions.metrics import agreement
 from pdp_jax.plots import draw_points
 
@@ -26,7 +26,8 @@ _PANELS = {
     "error (lower is better)": {"nvi": "normalised VI", "k_error": "|K - true K| / true K"},
     "log marginal likelihood per row": {"log_marginal": "log p(X | labels) / N"},
 }
-_Data = tuple[np.ndarray, np.ndarray]
+
+type _Data = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Published:
     nvi: list[float]
     k_error: tuple[float, ...] = (np.nan, np.nan)
 
-    def row(self) -> dict[str, Any]:
+    def row(self) -> dict[str, object]:
         """As a row of `mean_and_error`."""
         scores = asdict(self)
         row = {"source": "published", "r": scores.pop("r")}
@@ -58,9 +59,9 @@ class Case(Recipe):
     published: tuple[Published, ...] = ()
 
 
-def _points(path: Any, columns: list[str]) -> pd.DataFrame:
+def _points(path: Path, columns: list[str]) -> pd.DataFrame:
     try:
-        return pd.read_csv(path, usecols=columns)
+        return pd.read_csv(path, usecols=columns)[columns]
     except ValueError as error:
         raise ValueError(f"cannot read the columns {columns} of {path}: {error}") from None
 
@@ -81,10 +82,10 @@ def _origin(context: Context) -> str:
     return f"The synthetic points are {points}. Standard errors are over runs."
 
 
-def _scores(truth: np.ndarray, labels: Any, log_marginals: Any, **keys: Any) -> list[dict]:
+def _scores(truth: np.ndarray, ends: Ends, **keys: object) -> list[dict]:
     return [
         keys | agreement(truth, z) | {"log_marginal": fit / len(z), "clusters": len(set(z))}
-        for z, fit in zip(labels, log_marginals, strict=True)
+        for z, fit in zip(*ends, strict=True)
     ]
 
 
@@ -96,7 +97,7 @@ def _by_recipe(
     for name, r in context.each(jobs):
         rows, truth = data[name]
         ends = cases[name].run(rows, r, runs, seed)
-        scores += _scores(truth, *ends, dataset=name, source="recipe", r=r)
+        scores += _scores(truth, ends, dataset=name, source="recipe", r=r)
     return scores
 
 
@@ -115,9 +116,8 @@ def table(
         rows, truth = data[name]
         fit = pdp_jax.fit(rows, seed=seed + run, progress=False)
         marginal = fit.posterior["log_likelihood"].mean(dtype=np.float64)
-        scores += _scores(
-            truth, [fit.labels], [marginal], dataset=name, source="defaults", r=np.nan
-        )
+        ends = fit.labels[None], np.array([marginal])
+        scores += _scores(truth, ends, dataset=name, source="defaults", r=np.nan)
     ours = _averaged(scores)
     both = pd.concat([pd.DataFrame(quoted), ours])[ours.columns].astype({"runs": "Int64"})
     place = both.assign(dataset=both["dataset"].map(list(data).index)).reset_index(drop=True)
@@ -135,9 +135,8 @@ def curves(context: Context, datasets: dict[str, Case], runs: int, seed: int = 0
     scores = _averaged(_by_recipe(context, data, datasets, runs, seed))
     figure = Figure(figsize=(4.6 * len(data), 13), layout="constrained")
     figure.suptitle(f"The paper's recipe: means of {runs} runs, with standard errors")
-    for name, (top, *below) in zip(
-        data, figure.subplots(4, len(data), squeeze=False).T, strict=True
-    ):
+    panels = figure.subplots(4, len(data), squeeze=False).T
+    for name, (top, *below) in zip(data, panels, strict=True):
         rows, truth = data[name]
         draw_points(top, rows[:, :2], np.unique(truth, return_inverse=True)[1])
         top.set(title=f"{name}: {len(set(truth))} true clusters", xlabel="x", ylabel="y")
@@ -174,7 +173,7 @@ def mixing(context: Context, datasets: dict[str, Case], runs: int, seed: int = 0
         )
         for r, fit in zip(case.r, fits, strict=True):
             ends = fit.draws[:, -1], fit.posterior["log_likelihood"][:, -1]
-            scores += _scores(truth, *ends, dataset=name, source=f"{law} + split-merge", r=r)
+            scores += _scores(truth, ends, dataset=name, source=f"{law} + split-merge", r=r)
     averaged = _averaged(scores).sort_values(["dataset", "r"], kind="stable")
     shown = with_errors(averaged)[["dataset", "r", "source", "ari", "clusters"]]
     caption = "The last state of each run, all with the paper's likelihood, start and length.\n"
@@ -183,8 +182,8 @@ def mixing(context: Context, datasets: dict[str, Case], runs: int, seed: int = 0
 
 def inscriptions(context: Context, recipe: Case, runs: int, seed: int = 0) -> Outcome:
     """Fig. 4: clusters of Roman inscriptions, by the paper's recipe and by our defaults."""
-    rows = _points(context.file("antoni.csv"), ["east_m", "north_m"])[["east_m", "north_m"]]
-    rows, found = rows.to_numpy(float), []
+    rows = _points(context.file("antoni.csv"), ["east_m", "north_m"]).to_numpy(float)
+    found = []
     figure = Figure(figsize=(6 * len(recipe.r), 9), layout="constrained")
     panels = figure.subplots(2, len(recipe.r), squeeze=False).T
     with warnings.catch_warnings(action="ignore", category=pdp_jax.ConvergenceWarning):
@@ -192,14 +191,8 @@ def inscriptions(context: Context, recipe: Case, runs: int, seed: int = 0) -> Ou
     for r, fit, pair in context.each(list(zip(recipe.r, fits, panels, strict=True))):
         ends = [np.unique(z, return_inverse=True)[1] for z in recipe.run(rows, r, runs, seed)[0]]
         found += [{"source": "recipe", "r": r, "clusters": z.max() + 1} for z in ends]
-        found += [
-            {
-                "source": "defaults",
-                "r": r,
-                "clusters": fit.num_clusters,
-                "rhat": fit.rhat["log_joint"],
-            }
-        ]
+        rhat = fit.rhat["log_joint"]
+        found.append({"source": "defaults", "r": r, "clusters": fit.num_clusters, "rhat": rhat})
         shown = {f"recipe, median of {runs} runs": sorted(ends, key=np.max)[runs // 2]}
         for axes, (title, z) in zip(pair, (shown | {"defaults": fit.labels}).items(), strict=True):
             draw_points(axes, rows / 1000, z)

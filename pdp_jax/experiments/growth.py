@@ -14,9 +14,8 @@ def _next_seat(sizes: np.ndarray, r: float) -> np.ndarray:
     """The probability that one more point joins each cluster, given that it joins one."""
     seated = np.repeat(np.arange(len(sizes)), sizes)
     each = np.array([np.append(seated, cluster) for cluster in range(len(sizes))])
-    return np.asarray(
-        jax.nn.softmax(PoweredDirichletProcess(1.0, r, len(seated) + 1).log_prob(each))
-    )
+    prior = PoweredDirichletProcess(1.0, r, len(seated) + 1)
+    return np.asarray(jax.nn.softmax(prior.log_prob(each)))
 
 
 def weights(
@@ -40,11 +39,9 @@ def weights(
 
 def _exponents(r: float) -> dict[str, float]:
     """Of N, in the sum of size^r. That of K is 1 less this, since alpha / sum is K's slope."""
-    return (
-        {"paper": (1 + r**2) / 2, "corrected": 1 / (2 - r)}
-        if r < 1
-        else {"paper": r, "corrected": r}
-    )
+    if r < 1:
+        return {"paper": (1 + r**2) / 2, "corrected": 1 / (2 - r)}
+    return {"paper": r, "corrected": r}
 
 
 def _history(labels: np.ndarray, r: float, stops: np.ndarray) -> np.ndarray:

@@ -6,12 +6,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.special import gammaln
 
-from pdp_jax import (
-    PitmanYorProcess,
-    PoweredDirichletProcess,
-    expected_cluster_sizes,
-    expected_num_clusters,
-)
+import pdp_jax
+from pdp_jax import PitmanYorProcess, PoweredDirichletProcess
 from pdp_jax.experiments import Context, Outcome
 
 
@@ -40,34 +36,29 @@ def asymptotes(
         raise ValueError("discount must lie between 0 and 1, and num_points reach 100 and max_size")
     stops, sizes = np.geomspace(10, num_points, 9).round().astype(int), np.arange(1, max_size + 1)
     figure = Figure(figsize=(15, 9), layout="constrained")
-    figure.suptitle(
-        "Markers are exact, or simulated where they have error bars; lines are asymptotes"
-    )
+    legend = "Markers are exact, or simulated where they have error bars; lines are asymptotes"
+    figure.suptitle(legend)
     names, rows = ("Dirichlet", "Pitman-Yor", "uniform"), []
-    for name, (counts, spectrum) in context.each(
-        list(zip(names, figure.subplots(2, 3).T, strict=True))
-    ):
+    panels = list(zip(names, figure.subplots(2, 3).T, strict=True))
+    for name, (counts, spectrum) in context.each(panels):
         for i, value in enumerate(alpha):
-            priors, limits, shapes = zip(
-                *(_process(name, value, discount, int(n), sizes) for n in stops), strict=True
-            )
-            means = [expected_num_clusters(prior).value for prior in priors]
-            each, error = (a[sizes] for a in expected_cluster_sizes(priors[-1], draws, seed))
+            processes = [_process(name, value, discount, int(n), sizes) for n in stops]
+            priors, limits, shapes = zip(*processes, strict=True)
+            means = [pdp_jax.expected_num_clusters(prior).value for prior in priors]
+            estimate = pdp_jax.expected_cluster_sizes(priors[-1], draws, seed)
+            each, error = (a[sizes] for a in estimate)
             counts.loglog(stops, means, "o", color=f"C{i}", label=f"alpha = {value:g}")
             counts.loglog(stops, limits, color=f"C{i}")
             seen = each > 0
             spectrum.errorbar(sizes[seen], each[seen], error[seen], fmt=".", color=f"C{i}")
             spectrum.loglog(sizes, shapes[-1], color=f"C{i}")
-            rows.append(
-                {"process": name, "alpha": value, "clusters": means[-1], "asymptote": limits[-1]}
-                | {"singletons": each[0], "singletons_sem": error[0]}
-                | {"singletons_asymptote": shapes[-1][0]}
-            )
+            row = {"process": name, "alpha": value, "clusters": means[-1], "asymptote": limits[-1]}
+            row |= {"singletons": each[0], "singletons_sem": error[0]}
+            rows.append(row | {"singletons_asymptote": shapes[-1][0]})
         title = f"{name} process" + f", discount {discount:g}" * (name == "Pitman-Yor")
         counts.set(title=title, xlabel="number of points, N", ylabel="expected number of clusters")
-        spectrum.set(
-            xlabel="cluster size", ylabel=f"expected clusters of that size, N = {stops[-1]:,}"
-        )
+        spectrum.set_xlabel("cluster size")
+        spectrum.set_ylabel(f"expected clusters of that size, N = {stops[-1]:,}")
         counts.legend()
     return Outcome(pd.DataFrame(rows), f"Expected numbers among {num_points:,} points:", figure)
 
@@ -91,21 +82,17 @@ def orderings(
         drawn = np.asarray(prior.sample(jax.random.key(seed), (partitions,)))
         shuffled = [np.array([pd.factorize(z[order])[0] for order in orders]) for z in drawn]
         scores = np.array([prior.log_prob(each) for each in shuffled], np.float64)
-        rows.append(
-            {
-                "alpha": value,
-                "between_partitions": scores.std(0, ddof=1).mean(),
-                "between_orderings": scores.std(1, ddof=1).mean(),
-                "lead_of_own_order": np.mean(prior.log_prob(drawn) - scores.mean(1), dtype=float),
-            }
-        )
-    table, figure = pd.DataFrame(rows), Figure(figsize=(8, 5.4), layout="constrained")
-    axes = figure.subplots()
-    for name, label in {
+        lead = np.mean(prior.log_prob(drawn) - scores.mean(1), dtype=float)
+        rows.append((value, scores.std(0, ddof=1).mean(), scores.std(1, ddof=1).mean(), lead))
+    labels = {
         "between_partitions": "standard deviation between partitions",
         "between_orderings": "standard deviation between random orders",
         "lead_of_own_order": "lead of the order in which z was drawn over a random one",
-    }.items():
+    }
+    table = pd.DataFrame(rows, columns=["alpha", *labels])
+    figure = Figure(figsize=(8, 5.4), layout="constrained")
+    axes = figure.subplots()
+    for name, label in labels.items():
         axes.semilogx(table["alpha"], table[name], "o-", label=label)
     axes.set(xlabel="alpha", ylabel="log P(z), nats", title=f"r = {r:g}, N = {num_points:,}")
     axes.legend()

@@ -8,7 +8,6 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +15,8 @@ import numpy as np
 from jax import Array, lax
 
 from pdp_jax import ExchangeablePoweredProcess, Gaussian, Likelihood, gibbs
+
+type Ends = tuple[np.ndarray, np.ndarray]
 
 _LEG = 50
 _SLOTS = np.sort(np.outer(2 ** np.arange(30), [3, 4]), None)
@@ -42,7 +43,7 @@ class Recipe:
         nu = num_columns + 3
         return Gaussian(mean=0, kappa=(self.sd / self.distance) ** 2, nu=nu, scale=nu * self.sd**2)
 
-    def run(self, rows: np.ndarray, r: float, runs: int, seed: int) -> tuple[Any, Any]:
+    def run(self, rows: np.ndarray, r: float, runs: int, seed: int) -> Ends:
         """The last labels of independent runs, (runs, N), and log p(rows | labels) for each."""
         x, likelihood, columns = self.likelihood(rows.shape[1]).prepare(rows)
         seeds = np.random.SeedSequence(seed).spawn(runs)
@@ -54,7 +55,9 @@ class Recipe:
         labels, log_likelihoods = map(np.array, zip(*ends, strict=True))
         return labels, log_likelihoods + len(rows) * columns.log_jacobian
 
-    def _run(self, x: np.ndarray, likelihood: Likelihood, r: float, seed: Any) -> tuple[Any, float]:
+    def _run(
+        self, x: np.ndarray, likelihood: Likelihood, r: float, seed: np.random.SeedSequence
+    ) -> tuple[np.ndarray, float]:
         """Each leg has a fresh order of the rows, and few spare slots, since each costs time."""
         rng = np.random.default_rng(seed)
         labels, most = rng.integers(self.start, size=len(x)), max(self.start, 10)

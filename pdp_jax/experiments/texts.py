@@ -92,12 +92,11 @@ def held_out(
                 seed=seed + run,
                 progress=False,
             )
-        scores += [
-            {"process": name, "alpha": value, "clusters": fit.posterior["num_clusters"].mean()}
-            | {"log_probability": fit.held_out(test, seed=seed + run).log_probability}
-            for name, fit in zip(processes, fits, strict=True)
-        ]
-    table = mean_and_error(pd.DataFrame(scores), ["process", "alpha"])
+        for name, fit in zip(processes, fits, strict=True):
+            found = fit.held_out(test, seed=seed + run).log_probability
+            scores.append((name, value, fit.posterior["num_clusters"].mean(), found))
+    each = pd.DataFrame(scores, columns=["process", "alpha", "clusters", "log_probability"])
+    table = mean_and_error(each, ["process", "alpha"])
     figure = Figure(figsize=(12, 4.8), layout="constrained")
     figure.suptitle(f"20 Newsgroups: means of {runs} runs, with standard errors")
     labels = {
