@@ -1,14 +1,12 @@
 """Branches that are still skipped under `vmap`, and messages from compiled code."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from pdp_jax.numerics.pytrees import select, take
+from pdp_jax.numerics.pytrees import select, take, zeros_like
 
 
 @custom_vmap
@@ -32,20 +30,20 @@ def when[Tree](flag: Array | None, update: Callable[[Tree], Tree], value: Tree) 
     return lax.cond(anywhere(flag), lambda: select(flag, update(value), value), lambda: value)
 
 
-def for_used[Tree](function: Callable[[Any], Tree], slots: Any, used: Array | None) -> Tree:
+def for_used[Slot, Tree](function: Callable[[Slot], Tree], slots: Slot, used: Array | None) -> Tree:
     """Map over the leading axis of `slots`, one at a time. Those not `used` give zeros."""
     if used is None:
         return lax.map(function, slots)
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, take(slots, 0)))
+    blank = zeros_like(jax.eval_shape(function, take(slots, 0)))
     return lax.map(lambda slot: when(slot[1], lambda _: function(slot[0]), blank), (slots, used))
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: object) -> bool:
     """Whether any leaf has no value yet."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def on_host(report: Callable[[Any], None], value: Any) -> None:
+def on_host[Tree](report: Callable[[Tree], None], value: Tree) -> None:
     """Call `report(value)` now or, if `value` is traced, once it has been computed."""
     if is_traced(value):
         jax.debug.callback(report, value)

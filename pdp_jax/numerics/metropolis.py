@@ -7,6 +7,8 @@ from jax import Array, lax
 
 from pdp_jax.numerics import variates
 
+_Pair = tuple[Array, Array]
+
 
 def random_walk(
     key: Array, log_density: Callable[[Array], Array], position: Array, scales: Array
@@ -25,9 +27,7 @@ def random_walk(
     """
     u_step, u_accept = variates.uniforms(key, scales.shape, scales.shape[:1])
 
-    def step(
-        carry: tuple[Array, Array], inputs: tuple[Array, Array]
-    ) -> tuple[tuple[Array, Array], Array]:
+    def step(carry: _Pair, inputs: _Pair) -> tuple[_Pair, Array]:
         (position, terms), (jump, threshold) = carry, inputs
         proposed = log_density(position + jump)
         accept = (threshold < (proposed - terms).sum()) | (threshold == -jnp.inf)

@@ -1,5 +1,7 @@
 """Numerical kernels that stay accurate in float32."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,6 +11,11 @@ from jax.typing import ArrayLike
 # CPU is several times faster than a matrix multiplication.
 _UNROLLED_PRODUCT = 6
 _UNROLLED_SUM = 32  # Likewise for a sum of squares, against a reduction.
+
+
+def dot(a: ArrayLike, b: ArrayLike) -> Array:
+    """A matrix product in full precision, which is not the default on an accelerator."""
+    return jnp.matmul(a, b, precision="highest")
 
 
 def running_sum(values: Array) -> Array:
@@ -49,11 +56,8 @@ def log_rising(a: Array, n: ArrayLike) -> Array:
 
     low, high = a + shift, a + shift + n
     shifted = (low - 0.5) * jnp.log1p(n / low) + n * (jnp.log(high) - 1)
-    return (
-        shifted
-        + (correction(high) - correction(low))
-        - sum(jnp.log1p(n / (a + i)) for i in range(shift))
-    )
+    shifted += correction(high) - correction(low)
+    return shifted - sum(jnp.log1p(n / (a + i)) for i in range(shift))
 
 
 def whitener(matrix: Array, *, indefinite: bool = False) -> Array:
@@ -80,11 +84,11 @@ def whitener(matrix: Array, *, indefinite: bool = False) -> Array:
         work -= factors[..., :, None] * row[..., None, :]
         return work, *pivot(work, i + 1)
 
-    variances = _diagonal(matrix)
+    variances = diagonal(matrix)
     scales = lax.rsqrt(variances)
     unit = matrix * scales[..., :, None] * scales[..., None, :]
     work = lax.fori_loop(0, size - 1, eliminate, (unit, *pivot(unit, 0)), unroll=size <= 2)[0]
-    pivots = _diagonal(work)
+    pivots = diagonal(work)
     if indefinite:
         pivots = jnp.where(pivots < 0, 1, pivots)
     resolved = (pivots > 4 * jnp.finfo(matrix.dtype).eps).all(-1, keepdims=True)
@@ -95,10 +99,11 @@ def whitener(matrix: Array, *, indefinite: bool = False) -> Array:
 
 def log_det(root: Array, over: Array | None = None) -> Array:
     """Total log determinant of triangular matrices, less that of `over` without cancellation."""
-    return jnp.log(_diagonal(root) / (1 if over is None else _diagonal(over))).sum()
+    return jnp.log(diagonal(root) / (1 if over is None else diagonal(over))).sum()
 
 
-def _diagonal(matrix: Array) -> Array:
+def diagonal(matrix: Array) -> Array:
+    """The diagonal of the last two axes."""
     size = matrix.shape[-1]
     return matrix.reshape(*matrix.shape[:-2], size * size)[..., :: size + 1]
 
@@ -109,17 +114,12 @@ def squared_distance(root: Array, x: Array, center: Array, shift: Array | None =
     shift = jnp.zeros_like(center) if shift is None else shift
     if size > _UNROLLED_PRODUCT:
         # Two products, so that mapping over rows and clusters gives one matrix multiplication.
-        white, origin = (
-            jnp.einsum("...ij,...j->...i", root, v, precision="highest") for v in (x, center)
-        )
+        whiten = partial(jnp.einsum, "...ij,...j->...i", root, precision="highest")
+        white, origin = whiten(x), whiten(center)
         if size > _UNROLLED_SUM:
             return ((white - (origin + shift)) ** 2).sum(-1)
         origin += shift
         return jnp.asarray(sum((white[..., i] - origin[..., i]) ** 2 for i in range(size)))
     delta = [x[..., j] - center[..., j] for j in range(size)]
-    return jnp.asarray(
-        sum(
-            (sum(root[..., i, j] * delta[j] for j in range(i + 1)) - shift[..., i]) ** 2
-            for i in range(size)
-        )
-    )
+    cells = (sum(root[..., i, j] * delta[j] for j in range(i + 1)) for i in range(size))
+    return jnp.asarray(sum((cell - shift[..., i]) ** 2 for i, cell in enumerate(cells)))
