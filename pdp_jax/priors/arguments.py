@@ -1,5 +1,6 @@
 """From the arguments of `fit` and `sweep` to a prior for each chain."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ MAX_NORMALIZED_ROWS = 5000
 
 
 def make_laws(
-    law: str, given: dict[str, Any], max_clusters: int | None, num_rows: int, count: int
+    law: str, given: Mapping[str, object], max_clusters: int | None, num_rows: int, count: int
 ) -> tuple[Law, tuple[str, ...]]:
     """A law whose parameters have shape (count,), and the names of those to learn.
 
@@ -41,14 +42,10 @@ def make_laws(
     learned = tuple(name for name in law_type.parameter_names if given[name] is None)
     if max_clusters is not None:
         max_clusters = checks.count("max_clusters", max_clusters)
-    fields: dict[str, Any] = {
-        name: np.full(
-            count,
-            HYPERPRIORS[name].start if name in learned else given[name],
-            jnp.result_type(float),
-        )
-        for name in law_type.parameter_names
-    }
+    fields: dict[str, Any] = {}
+    for name in law_type.parameter_names:
+        value = HYPERPRIORS[name].start if name in learned else given[name]
+        fields[name] = np.full(count, value, jnp.result_type(float))
     if law_type is ExchangeableLaw:
         if max_clusters is not None:
             raise ValueError("max_clusters does not apply to law='exchangeable'")

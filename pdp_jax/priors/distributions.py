@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -68,9 +68,9 @@ class PartitionDistribution(Distribution):
         **parameters: ArrayLike,
     ) -> None:
         self.num_points = checks.count("num_points", num_points)
-        self.max_clusters = (
-            None if max_clusters is None else checks.count("max_clusters", max_clusters)
-        )
+        if max_clusters is not None:
+            max_clusters = checks.count("max_clusters", max_clusters)
+        self.max_clusters = max_clusters
         if validate_args is not False:
             for name, value in parameters.items():
                 checks.parameter(name, value)
@@ -82,6 +82,7 @@ class PartitionDistribution(Distribution):
 
     @constraints.dependent_property(is_discrete=True, event_dim=1)
     def support(self) -> Labelling:
+        """The label vectors that are numbered as this prior numbers them."""
         return Labelling(self.max_clusters)
 
     @property
@@ -113,7 +114,7 @@ class PartitionDistribution(Distribution):
             )
         leaves, structure = jax.tree.flatten(self.law)
 
-        def single(value: Array, *leaves: Any) -> Array:
+        def single(value: Array, *leaves: Array) -> Array:
             return _log_prob(jax.tree.unflatten(structure, leaves), value)
 
         return jnp.vectorize(single, signature="(n),(),()->()")(value, *leaves)
@@ -122,10 +123,8 @@ class PartitionDistribution(Distribution):
 def as_law(prior: PartitionDistribution | Law, num_points: int, learn: Sequence[str] = ()) -> Law:
     """The law of one partition of `num_points`, checked to have the parameters in `learn`."""
     if isinstance(prior, PartitionDistribution):
-        if prior.shape() != (num_points,):
-            raise ValueError(
-                f"prior must have shape ({num_points},) to match x; got {prior.shape()}"
-            )
+        if (shape := prior.shape()) != (num_points,):
+            raise ValueError(f"prior must have shape ({num_points},) to match x; got {shape}")
         prior = prior.law
     for name in learn:
         checks.choice("each of learn", name, prior.parameter_names)
@@ -178,6 +177,10 @@ class ExchangeablePoweredProcess(PartitionDistribution):
         r: Power, any real number.
         num_points: Number of labels in a value; they are numbered by first appearance.
         validate_args: As in NumPyro.
+
+    Example:
+        >>> ExchangeablePoweredProcess(alpha=1.0, r=np.array([0.5, 1.0]), num_points=100).shape()
+        (2, 100)
     """
 
     law_type = ExchangeableLaw
@@ -198,6 +201,11 @@ class PitmanYorProcess(PartitionDistribution):
         num_points: Number of labels in a value.
         max_clusters: As for `PoweredDirichletProcess`.
         validate_args: As in NumPyro.
+
+    Example:
+        >>> prior = PitmanYorProcess(alpha=1.0, discount=0.5, num_points=2)
+        >>> print(f"{jnp.exp(prior.log_prob([0, 0])):.2f}")  # (1 - 0.5) / (1 + 1)
+        0.25
     """
 
     law_type = PitmanYorLaw

@@ -32,13 +32,11 @@ def _log_table(alpha: Array, r: Array, num_points: int) -> Array:
 
 
 def _log_normalizer(alpha: Array, r: Array, num_points: int) -> Array:
+    """log Z_N(alpha, r)."""
     return _log_table(alpha, r, num_points)[0] + gammaln(num_points + 1.0)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(2,))
-def log_normalizer(alpha: Array, r: Array, num_points: int) -> Array:
-    """log Z_N(alpha, r)."""
-    return _log_normalizer(alpha, r, num_points)
+log_normalizer = jax.custom_jvp(_log_normalizer, nondiff_argnums=(2,))
 
 
 @log_normalizer.defjvp

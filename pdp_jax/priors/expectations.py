@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -24,14 +24,14 @@ _LOG_ALPHA_LIMIT = 60
 _SLOPE_STEP = 0.25
 
 
-class Estimate(NamedTuple):
+class Estimate[Value: (float, np.ndarray)](NamedTuple):
     """A value and its Monte Carlo standard error, which is 0 if it is exact."""
 
-    value: Any
-    error: Any
+    value: Value
+    error: Value
 
 
-def _exact_sizes(prior: Any) -> np.ndarray | None:
+def _exact_sizes(prior: PartitionDistribution) -> np.ndarray | None:
     """The expected number of clusters of each size from 1, where a formula gives it."""
     alpha, n = float(prior.alpha), prior.num_points
     m = np.arange(1, n + 1)
@@ -71,7 +71,7 @@ def _uniform_count(alpha: float, num_points: int, limit: int) -> float:
     return float(chances @ np.arange(limit + 2))
 
 
-def _simulated_sizes(prior: Any, num_samples: int, seed: int) -> list[np.ndarray]:
+def _simulated_sizes(prior: PartitionDistribution, num_samples: int, seed: int) -> list[np.ndarray]:
     """The cluster sizes of each draw."""
     batches = -(-num_samples * prior.num_points // _BATCH_LABELS)
     keys = jax.random.split(jax.random.key(seed), min(batches, num_samples))
@@ -79,7 +79,7 @@ def _simulated_sizes(prior: Any, num_samples: int, seed: int) -> list[np.ndarray
     return [np.unique(z, return_counts=True)[1] for batch in draws for z in batch]
 
 
-def _check(prior: Any, num_samples: int, seed: int) -> None:
+def _check(prior: PartitionDistribution, num_samples: int, seed: int) -> None:
     if not isinstance(prior, PartitionDistribution) or prior.batch_shape:
         raise ValueError(
             "prior must be one prior with scalar parameters, like "
@@ -89,8 +89,18 @@ def _check(prior: Any, num_samples: int, seed: int) -> None:
     checks.count("seed", seed, 0)
 
 
-def expected_num_clusters(prior: Any, num_samples: int = 400, seed: int = 0) -> Estimate:
-    """The prior's mean number of clusters: exact where it can be, else from `num_samples` draws."""
+def expected_num_clusters(
+    prior: PartitionDistribution, num_samples: int = 400, seed: int = 0
+) -> Estimate[float]:
+    """The prior's mean number of clusters: exact where it can be, else from `num_samples` draws.
+
+    Returns:
+        The pair `(value, error)`: the mean, and its standard error, which is 0 if it is exact.
+
+    Example:
+        >>> round(expected_num_clusters(PoweredDirichletProcess(1.0, 1.0, 100)).value, 2)
+        5.19
+    """
     _check(prior, num_samples, seed)
     if (sizes := _exact_sizes(prior)) is not None:
         return Estimate(float(sizes.sum()), 0.0)
@@ -101,8 +111,18 @@ def expected_num_clusters(prior: Any, num_samples: int = 400, seed: int = 0) -> 
     return Estimate(float(np.mean(counts)), float(np.std(counts, ddof=1) / math.sqrt(len(counts))))
 
 
-def expected_cluster_sizes(prior: Any, num_samples: int = 400, seed: int = 0) -> Estimate:
-    """(N + 1,) arrays whose entry m is for the prior's mean number of clusters of size m."""
+def expected_cluster_sizes(
+    prior: PartitionDistribution, num_samples: int = 400, seed: int = 0
+) -> Estimate[np.ndarray]:
+    """The prior's mean number of clusters of each size, found as by `expected_num_clusters`.
+
+    Returns:
+        The pair `(value, error)` of (N + 1,) arrays, whose entry m is for clusters of size m.
+
+    Example:
+        >>> expected_cluster_sizes(PoweredDirichletProcess(1.0, 1.0, 3)).value.round(2).tolist()
+        [0.0, 1.0, 0.5, 0.33]
+    """
     _check(prior, num_samples, seed)
     sums, squares = np.zeros((2, prior.num_points + 1))
     if (exact := _exact_sizes(prior)) is not None:
@@ -113,9 +133,8 @@ def expected_cluster_sizes(prior: Any, num_samples: int = 400, seed: int = 0) ->
         sums[sizes] += counts
         squares[sizes] += counts**2
     means = sums / len(draws)
-    return Estimate(
-        means, np.sqrt(np.maximum(squares / len(draws) - means**2, 0) / (len(draws) - 1))
-    )
+    variances = np.maximum(squares / len(draws) - means**2, 0)
+    return Estimate(means, np.sqrt(variances / (len(draws) - 1)))
 
 
 def alpha_for(
@@ -123,14 +142,22 @@ def alpha_for(
     r: float | None,
     num_points: int,
     *,
-    law: str = "sequential",
+    law: Literal["sequential", "exchangeable", "pitman-yor"] = "sequential",
     discount: float | None = None,
     num_samples: int = 400,
     seed: int = 0,
-) -> Estimate:
+) -> Estimate[float]:
     """The alpha at which a prior expects `num_clusters` among `num_points`.
 
-    `r`, `law` and `discount` are as for `fit`, but none is learned.
+    `r`, `law` and `discount` are as for `fit`, but none is learned. `num_samples` and `seed` are
+    as for `expected_num_clusters`.
+
+    Returns:
+        The pair `(value, error)`: alpha, and its standard error, which is 0 if it is exact.
+
+    Example:
+        >>> round(alpha_for(10, r=1.0, num_points=100).value, 2)
+        2.57
     """
     priors = {
         "sequential": PoweredDirichletProcess,
@@ -146,7 +173,7 @@ def alpha_for(
         raise ValueError(f"num_clusters must lie between 1 and {num_points:,}; got {wanted:g}")
 
     @cache
-    def expected(log_alpha: float) -> Estimate:
+    def expected(log_alpha: float) -> Estimate[float]:
         prior = priors[law](math.exp(log_alpha), value, num_points)
         return expected_num_clusters(prior, num_samples, seed)
 
@@ -163,11 +190,9 @@ def alpha_for(
         near, far = far, 2 * far
     exact = expected(near).error == expected(far).error == 0
     root = optimize.brentq(excess, near, far, xtol=1e-7 if exact else 2e-3)
+    alpha = math.exp(root)
     if exact:
-        return Estimate(math.exp(root), 0.0)
-    slope = (expected(root + _SLOPE_STEP).value - expected(root - _SLOPE_STEP).value) / (
-        2 * _SLOPE_STEP
-    )
-    return Estimate(
-        math.exp(root), math.exp(root) * expected(root).error / slope if slope > 0 else math.inf
-    )
+        return Estimate(alpha, 0.0)
+    rise = expected(root + _SLOPE_STEP).value - expected(root - _SLOPE_STEP).value
+    slope = rise / (2 * _SLOPE_STEP)
+    return Estimate(alpha, alpha * expected(root).error / slope if slope > 0 else math.inf)

@@ -5,6 +5,7 @@ through the points' *ranks*: how many earlier points share their cluster. Rank 0
 """
 
 import math
+from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import jax
@@ -18,22 +19,26 @@ from pdp_jax.numerics.special import running_log_sum, running_sum
 from pdp_jax.priors import exchangeable
 
 
-class Law(Pytree):
+class Law(Pytree, ABC):
     """A prior in which each point joins a cluster, or opens one, in proportion to a weight.
 
     Attributes:
         alpha: Concentration.
         max_clusters: No cluster opens once this many are open.
+        order_matters: A point's label changes the total weight that later points divide by.
+        costly_constant: `log_constant` is the whole normaliser, and takes O(N^2) time.
     """
 
     parameter_names: ClassVar[tuple[str, ...]]
+    order_matters: ClassVar[bool] = False
+    costly_constant: ClassVar[bool] = False
 
     alpha: Array
     max_clusters: int | None = jax.tree.static(default=None, kw_only=True)
 
+    @abstractmethod
     def log_join(self, size: Array) -> Array:
         """Log weight of joining a cluster of `size` >= 1."""
-        raise NotImplementedError
 
     def _log_open(self, num_clusters: Array) -> Array:
         return jnp.log(self.alpha)
@@ -50,9 +55,9 @@ class Law(Pytree):
         empty = self.log_open(num_clusters) - jnp.log(jnp.maximum(len(sizes) - num_clusters, 1))
         return jnp.where(sizes > 0, self.log_join(jnp.maximum(sizes, 1)), empty)
 
+    @abstractmethod
     def _log_totals(self, ranks: Array, num_open: Array) -> Array:
         """For each point, the log of the sum of the weights that it chose from."""
-        raise NotImplementedError
 
     def log_terms(self, ranks: Array) -> Array:
         """One term for each point. Their sum, less `log_constant`, is the log probability.
@@ -97,13 +102,13 @@ class SequentialLaw(_Powered):
         moderate: A promise that `is_moderate` holds, which spares compiling the sums in logs.
     """
 
+    order_matters = True
+
     moderate: bool = jax.tree.static(default=False, kw_only=True)
 
     def _log_totals(self, ranks: Array, num_open: Array) -> Array:
-        log_open = self.log_open(num_open)
-        if self.moderate:
-            return _moderate_totals(self.r, ranks, log_open)
-        return _any_totals(self.r, ranks, log_open)
+        totals = _moderate_totals if self.moderate else _any_totals
+        return totals(self.r, ranks, self.log_open(num_open))
 
 
 def is_moderate(r: Array | float, num_points: int) -> Array | bool:
@@ -171,6 +176,8 @@ def _any_totals(r: Array, ranks: Array, log_open: Array) -> Array:
 
 class ExchangeableLaw(_Powered):
     """The law proportional to alpha^K times the product of Gamma(size)^r."""
+
+    costly_constant = True
 
     def _log_totals(self, ranks: Array, num_open: Array) -> Array:
         return jnp.zeros_like(self.alpha)
