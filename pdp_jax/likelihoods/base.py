@@ -14,7 +14,7 @@ from numpyro.distributions import Distribution
 
 from pdp_jax.numerics import blocks
 from pdp_jax.numerics.blocks import Block
-from pdp_jax.numerics.pytrees import Pytree
+from pdp_jax.numerics.pytrees import Pytree, zeros_like
 
 Stats = Any
 """A pytree of sufficient statistics. All zeros stands for an empty cluster."""
@@ -65,39 +65,45 @@ class Family(Protocol):
         """Encode an (N, D) float64 array whose columns are called `names`."""
 
 
-class Likelihood(Pytree, ABC):
+class Likelihood[S = Any, P = Any](Pytree, ABC):
     """A distribution for the rows of one cluster, with a conjugate prior on its parameters.
 
-    A subclass is a frozen dataclass whose fields are the hyperparameters. It must define the first
-    four methods, each for one row and one cluster; the others have defaults.
+    A subclass is a frozen dataclass whose fields are the hyperparameters. It must define
+    `statistics`, `log_marginal`, `sample_parameters` and `log_likelihood`, each for one row and one
+    cluster. `S` and `P`, which may be left out, are the types of its statistics and parameters.
+
+    Example:
+        >>> class Flat(Likelihood): ...
+        >>> sorted(Flat.__abstractmethods__)
+        ['log_likelihood', 'log_marginal', 'sample_parameters', 'statistics']
     """
 
     @abstractmethod
-    def statistics(self, row: Array) -> Stats:
+    def statistics(self, row: Array) -> S:
         """Sufficient statistics of a cluster that holds only `row`, as floating-point arrays."""
 
     @abstractmethod
-    def log_marginal(self, stats: Stats) -> Array:
+    def log_marginal(self, stats: S) -> Array:
         """Log probability of a cluster's rows with its parameters integrated out; 0 if empty."""
 
     @abstractmethod
-    def sample_parameters(self, key: Array, stats: Stats) -> Any:
+    def sample_parameters(self, key: Array, stats: S) -> P:
         """A draw of one cluster's parameters from their posterior."""
 
     @abstractmethod
-    def log_likelihood(self, parameters: Any, row: Array) -> Array:
+    def log_likelihood(self, parameters: P, row: Array) -> Array:
         """Log probability of `row` given its cluster's parameters."""
 
-    def combine(self, stats: Stats, other: Stats, sign: int = 1) -> Stats:
+    def combine(self, stats: S, other: S, sign: int = 1) -> S:
         """Statistics with the rows of `other` added or, if `sign` is -1, taken away."""
         return jax.tree.map(lambda a, b: a + sign * b, stats, other)
 
-    def accumulate(self, x: Array, labels: Array, num_slots: int) -> Stats:
+    def accumulate(self, x: Array, labels: Array, num_slots: int) -> S:
         """Statistics of each slot, for a block of rows. Labels of `num_slots` are left out."""
         rows = jax.vmap(self.statistics)(x)
         return jax.tree.map(lambda leaf: jax.ops.segment_sum(leaf, labels, num_slots), rows)
 
-    def predictor(self, stats: Stats, *, normalized: bool = False) -> Any:
+    def predictor(self, stats: S, *, normalized: bool = False) -> Any:
         """Whatever `log_predictive` needs from a cluster, computed once for many rows.
 
         `normalized` asks for a density that integrates to 1 over the row. It matters only to a
@@ -110,7 +116,7 @@ class Likelihood(Pytree, ABC):
         stats, log_marginal = predictor
         return self.log_marginal(self.combine(stats, self.statistics(row))) - log_marginal
 
-    def member_predictor(self, stats: Stats) -> Any:
+    def member_predictor(self, stats: S) -> Any:
         """Whatever `log_member_predictive` needs from a cluster, computed once for many rows."""
         return stats, self.log_marginal(stats)
 
@@ -119,15 +125,15 @@ class Likelihood(Pytree, ABC):
         stats, log_marginal = predictor
         return log_marginal - self.log_marginal(self.combine(stats, self.statistics(row), -1))
 
-    def both_predictors(self, stats: Stats) -> tuple[Any, Any]:
+    def both_predictors(self, stats: S) -> tuple[Any, Any]:
         """`predictor` and `member_predictor`, for a likelihood whose two can share work."""
         return self.predictor(stats), self.member_predictor(stats)
 
-    def initialize(self, stats: Stats) -> Self:
+    def initialize(self, stats: S) -> Self:
         """Starting hyperparameters for these clusters, stacked over slots."""
         return self
 
-    def resample(self, key: Array, stats: Stats, parameters: Any) -> Self:
+    def resample(self, key: Array, stats: S, parameters: P) -> Self:
         """Update learned hyperparameters, leaving their posterior given the labels invariant.
 
         `stats` and `parameters`, a posterior draw, are stacked over slots, empty ones included.
@@ -135,18 +141,16 @@ class Likelihood(Pytree, ABC):
         """
         return self
 
-    def weigh(self, x: Array, weights: Array) -> Stats:
+    def weigh(self, x: Array, weights: Array) -> S:
         """Statistics of each slot, for a block of C rows with (C, T) weights."""
-        rows = jax.vmap(self.statistics)(x)
-        return jax.tree.map(
-            lambda leaf: jnp.tensordot(weights.T, leaf, 1, precision="highest"), rows
-        )
+        total = partial(jnp.tensordot, weights.T, axes=1, precision="highest")
+        return jax.tree.map(total, jax.vmap(self.statistics)(x))
 
-    def times(self, stats: Stats, factor: Array) -> Stats:
+    def times(self, stats: S, factor: Array) -> S:
         """Statistics of a cluster whose rows all count `factor` times."""
         return jax.tree.map(lambda leaf: leaf * factor, stats)
 
-    def expectation(self, stats: Stats) -> Any:
+    def expectation(self, stats: S) -> Any:
         """Whatever `expected_log_likelihood` needs from a cluster, computed once for many rows."""
         return jax.grad(self.log_marginal)(stats)
 
@@ -155,20 +159,18 @@ class Likelihood(Pytree, ABC):
 
         That is the derivative of `log_marginal` in the weight of `row`.
         """
-        products = jax.tree.map(
-            partial(jnp.vdot, precision="highest"), expectation, self.statistics(row)
-        )
-        return jax.tree.reduce(jnp.add, products)
+        inner = partial(jnp.vdot, precision="highest")
+        return jax.tree.reduce(jnp.add, jax.tree.map(inner, expectation, self.statistics(row)))
 
     def log_hyperprior(self) -> Array:
         """Log prior of the learned hyperparameters, in the coordinates that `maximize` uses."""
         return jnp.zeros(())
 
-    def maximize(self, stats: Stats) -> Self:
+    def maximize(self, stats: S) -> Self:
         """Hyperparameters that raise the slots' total `log_marginal` plus `log_hyperprior`."""
         return self
 
-    def sample_row(self, key: Array, parameters: Any) -> Array:
+    def sample_row(self, key: Array, parameters: P) -> Array:
         """A row drawn given its cluster's parameters. Only `Collapsed.sample` needs it."""
         raise NotImplementedError(f"define {type(self).__name__}.sample_row to simulate rows")
 
@@ -180,12 +182,12 @@ class Likelihood(Pytree, ABC):
         """Scalars to record in `result.posterior`."""
         return {}
 
-    def describe(self, stats: Stats) -> dict[str, Array]:
+    def describe(self, stats: S) -> dict[str, Array]:
         """Posterior summaries of one cluster, for `result.clusters`."""
         return {}
 
     def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
-        """Take the rows as they are."""
+        """The rows as they are, this likelihood, and an encoding that changes nothing."""
         likelihood = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), self)
         return Prepared(jnp.asarray(rows, float), likelihood, Columns())
 
@@ -196,7 +198,7 @@ class Summed(Protocol):
     def statistics(self, row: Array, /) -> Stats: ...
 
 
-class Cells:
+class Cells[P = Any]:
     """Operations on blocks of rows that may have missing or latent cells.
 
     A likelihood that takes such rows mixes this in. The defaults are for rows that have none.
@@ -219,7 +221,7 @@ class Cells:
         """Statistics from the likelihood that `gaps.allowing` made this one from, as this one's."""
         return stats
 
-    def likelihood_scores(self, parameters: Any, x: Array, used: Array | None = None) -> Array:
+    def likelihood_scores(self, parameters: P, x: Array, used: Array | None = None) -> Array:
         """`log_likelihood`, with latent cells integrated out."""
         return score(self._likelihood.log_likelihood, parameters, x)
 
@@ -231,11 +233,11 @@ class Cells:
         """The same for `expected_log_likelihood`."""
         return score(self._likelihood.expected_log_likelihood, expectations, x)
 
-    def complete(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
+    def complete(self, key: Array, parameters: P, x: Array, labels: Array) -> Array:
         """The rows with their latent cells drawn, given the `parameters` of every slot."""
         return x
 
-    def impute(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
+    def impute(self, key: Array, parameters: P, x: Array, labels: Array) -> Array:
         """`complete`, for the missing cells that need not be latent too."""
         return self.complete(key, parameters, x, labels)
 
@@ -279,19 +281,14 @@ def _add_up(
     def add(stats: Stats, block: Block) -> Stats:
         return jax.vmap(likelihood.combine)(stats, of_block(block.of(x), block.of(z, fill)))
 
-    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, x[:1], z[:1]))
+    empty = zeros_like(jax.eval_shape(of_block, x[:1], z[:1]))
     return blocks.fold(add, empty, len(x), size)
 
 
 def summarize(likelihood: Likelihood, x: Array, labels: Array, num_slots: int) -> Stats:
     """Statistics of every slot, given (N,) labels."""
-    return _add_up(
-        likelihood,
-        x,
-        lambda x, z: likelihood.accumulate(x, z, num_slots),
-        jnp.minimum(labels, num_slots),
-        num_slots,
-    )
+    z = jnp.minimum(labels, num_slots)
+    return _add_up(likelihood, x, lambda x, z: likelihood.accumulate(x, z, num_slots), z, num_slots)
 
 
 def summarize_soft(likelihood: Likelihood, x: Array, weights: Array) -> Stats:
@@ -325,7 +322,7 @@ def expected_scores(likelihood: Likelihood, stats: Stats, x: Array) -> Array:
     return blocks.fold(add, blank, len(x), block_size(likelihood, x)).T
 
 
-def score(log_density: Callable[[Any, Array], Array], clusters: Any, rows: Array) -> Array:
+def score[Tree](log_density: Callable[[Tree, Array], Array], clusters: Tree, rows: Array) -> Array:
     """(T, C) values of `log_likelihood` or `log_predictive`, for T clusters and C rows."""
     return jax.vmap(jax.vmap(log_density, (None, 0)), (0, None))(clusters, rows)
 

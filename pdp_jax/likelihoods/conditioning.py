@@ -12,10 +12,13 @@ import numpy as np
 from jax import Array, lax
 
 from pdp_jax.numerics.pytrees import in_blocks
+from pdp_jax.numerics.special import dot
 from pdp_jax.partitions import counting
 
 _MIN_CHUNK, _CHUNK_CELLS = 64, 2**13
 _MAX_UNROLLED = 32
+
+_Found = tuple[Array, Array, Array, Array]
 
 
 class Chunks(NamedTuple):
@@ -29,21 +32,20 @@ class Chunks(NamedTuple):
 
     values: Array
     rows: Array
-    places: Any
+    places: Array | np.ndarray
 
     @classmethod
     def of(cls, values: Array, most: int) -> Chunks:
         """From (N, G, d) values, with at `most` so many gaps in a block."""
         count, size = len(values), max(_MIN_CHUNK, _CHUNK_CELLS // values[0].size)
-        places: Any = np.arange(count)
+        places: Array | np.ndarray = np.arange(count)
         if most and count > _MIN_CHUNK:
             gaps = jnp.isnan(values).sum(-1, dtype=jnp.int32).max(-1)
             sizes = counting.sizes(gaps, most + 1)
             places = (jnp.cumsum(sizes) - sizes)[gaps] + counting.ranks(gaps, most + 1)
             size = min(size, max(_MIN_CHUNK, count // 6))
-        rows = in_blocks(
-            jnp.zeros(count, jnp.int32).at[places].set(np.arange(count, dtype="i")), size, count
-        )
+        order = jnp.zeros(count, jnp.int32).at[places].set(np.arange(count, dtype="i"))
+        rows = in_blocks(order, size, count)
         return cls(jnp.moveaxis(values.at[rows].get(mode="clip"), 1, -1), rows, places)
 
 
@@ -62,12 +64,12 @@ class Seen(NamedTuple):
     num_gaps: Array
     log_volume: Array
     values: Array
-    folded: Any
+    folded: Array
 
 
-def _whitened(root: Any, vectors: Array) -> Array:
+def _whitened(root: Array | np.ndarray, vectors: Array) -> Array:
     if root.ndim == 3 and root.shape[1] > 1:
-        return jnp.matmul(root, vectors, precision="highest")
+        return dot(root, vectors)
     root = root.reshape(*root.shape[:3], -1)
     if root.shape[1] > _MAX_UNROLLED:
         return (root * vectors[:, None]).sum(2)
@@ -78,18 +80,14 @@ def _total(cells: Array) -> Array:
     """(G, 1, C) sums. XLA fuses a plain sum into its uses, where it is many times slower."""
     if (width := cells.shape[1]) == 1:
         return cells
-    return jnp.matmul(np.ones((len(cells), 1, width), cells.dtype), cells, precision="highest")
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return _total(a * b)
+    return dot(np.ones((len(cells), 1, width), cells.dtype), cells)
 
 
 def condition(
     gaussian: tuple[Array, Array, Array],
     values: Array,
     most: int,
-    fold: Callable[[Any, Array, Array], Any] | None = None,
+    fold: Callable[[Array, Array, Array], Array] | None = None,
     folded: Any = None,
 ) -> Seen:
     """Integrate the gaps out of |root (values - center) - shift|^2.
@@ -110,36 +108,33 @@ def condition(
     filled, num_gaps = jnp.where(gaps, center, values), _total(gaps.astype(values.dtype))[:, 0]
     white, log_volume = _whitened(root, filled - center) - shift, jnp.zeros_like(values[0, 0])
 
-    def project() -> tuple[Array, Array, Array, Any]:
-        place = gaps * _whitened(
-            np.tri(gaps.shape[1], dtype=values.dtype)[None], gaps.astype(values.dtype)
-        )
+    def project() -> _Found:
+        flags = gaps.astype(values.dtype)
+        place = gaps * _whitened(np.tri(gaps.shape[1], dtype=values.dtype)[None], flags)
 
-        def step(i: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            basis, white, filled, log_volume, folded = carry
+        def step(i: Array, carry: tuple[list[Array], _Found]) -> tuple[list[Array], _Found]:
+            basis, (white, filled, log_volume, folded) = carry
             unit = (place == i + 1).astype(values.dtype)
 
             def less(j: Array, pair: list[Array]) -> list[Array]:
-                share = _dot(basis[0][j], pair[0])
+                share = _total(basis[0][j] * pair[0])
                 return [a - share * earlier[j] for a, earlier in zip(pair, basis, strict=True)]
 
             pair = lax.fori_loop(0, i, less, [_whitened(root, unit), unit][: len(basis)])
-            square = _dot(pair[0], pair[0])
+            square = _total(pair[0] * pair[0])
             scale = lax.rsqrt(jnp.where(square > 0, square, 1))
             pair = [a * scale for a in pair]
-            share = _dot(pair[0], white)
+            share = _total(pair[0] * white)
             if fold is not None:
                 filled, folded = filled - share * pair[1], fold(folded, i, pair[1])
             basis = [kept.at[i].set(a) for kept, a in zip(basis, pair, strict=True)]
             log_volume += jnp.log(scale[:, 0]).sum(0)
-            return basis, white - share * pair[0], filled, log_volume, folded
+            return basis, (white - share * pair[0], filled, log_volume, folded)
 
         basis = [jnp.zeros((most, *values.shape), values.dtype)] * (1 if fold is None else 2)
-        first = basis, white, filled, log_volume, folded
-        return lax.fori_loop(0, num_gaps.max().astype(jnp.int32), step, first)[1:]
+        return lax.fori_loop(0, num_gaps.max().astype(jnp.int32), step, (basis, found))[1]
 
     found = white, filled, log_volume, folded
-    white, filled, log_volume, folded = (
-        lax.cond(num_gaps.max() > 0, project, lambda: found) if most else found
-    )
-    return Seen(_dot(white, white)[:, 0], num_gaps, log_volume, filled, folded)
+    if most:
+        white, filled, log_volume, folded = lax.cond(num_gaps.max() > 0, project, lambda: found)
+    return Seen(_total(white * white)[:, 0], num_gaps, log_volume, filled, folded)

@@ -4,8 +4,9 @@ Each column has a concentration: how near its clusters are to the column as a wh
 takes values on a grid, so it is drawn exactly, and a column that says nothing gets a high one.
 """
 
-from collections.abc import Callable
-from typing import Any, Self
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +14,15 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import digamma, gammaln
 
-from pdp_jax.likelihoods.base import Cells, Likelihood, Stats
+from pdp_jax.likelihoods.base import Cells, Likelihood
 from pdp_jax.numerics import variates
-from pdp_jax.numerics.special import log_rising
+from pdp_jax.numerics.special import dot, log_rising
 
 LOG_GRID = np.linspace(-3, 8, 23)
 CONCENTRATION_PRIOR = (1.0, 2.0)  # mean and sd of a normal on its logarithm, kept to LOG_GRID
+
+_Pair = tuple[Array, Array]
+_Sums = tuple[Array, Array, Array]
 
 
 def _log_prior(concentration: Array) -> Array:
@@ -26,19 +30,15 @@ def _log_prior(concentration: Array) -> Array:
     return -(((jnp.log(concentration) - mean) / sd) ** 2) / 2
 
 
-def _dot(a: Any, b: Any) -> Array:
-    return jnp.matmul(a, b, precision="highest")
-
-
-class _Concentrated(Likelihood, Cells):
+class _Concentrated[S, P](Likelihood[S, P], Cells[P]):
     concentration: Array
     learned: bool = jax.tree.static()
 
-    def _marginals(self, stats: Stats) -> Array:
+    @abstractmethod
+    def _marginals(self, stats: S) -> Array:
         """Each column's part of `log_marginal`, as far as it depends on the concentration."""
-        raise NotImplementedError
 
-    def _choose(self, stats: Stats, pick: Callable[[Array], Array]) -> Self:
+    def _choose(self, stats: S, pick: Callable[[Array], Array]) -> Self:
         if not self.learned:
             return self
         grid = jnp.asarray(np.exp(LOG_GRID), self.concentration.dtype)
@@ -49,13 +49,11 @@ class _Concentrated(Likelihood, Cells):
 
         return self.replace(concentration=grid[pick(jax.vmap(log_posterior)(grid))])
 
-    def resample(self, key: Array, stats: Stats, parameters: Any) -> Self:
+    def resample(self, key: Array, stats: S, parameters: P) -> Self:
         (u,) = variates.uniforms(key, self.concentration.shape)
-        return self._choose(
-            stats, lambda logs: variates.categorical(u, jnp.exp(logs - logs.max(0)))
-        )
+        return self._choose(stats, lambda a: variates.categorical(u, jnp.exp(a - a.max(0))))
 
-    def maximize(self, stats: Stats) -> Self:
+    def maximize(self, stats: S) -> Self:
         return self._choose(stats, lambda logs: logs.argmax(0))
 
     def log_hyperprior(self) -> Array:
@@ -67,7 +65,7 @@ class _Concentrated(Likelihood, Cells):
         return self
 
 
-class DirichletCategorical(_Concentrated):
+class DirichletCategorical(_Concentrated[Array, Array]):
     """A cluster's chances in a column are Dirichlet(concentration * base).
 
     A row has an indicator for every level of every column; all are 0 for a missing cell.
@@ -85,9 +83,9 @@ class DirichletCategorical(_Concentrated):
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     def _totals(self, values: Array) -> Array:
-        return _dot(values, np.eye(len(self.sizes), dtype=values.dtype)[self._column])
+        return dot(values, np.eye(len(self.sizes), dtype=values.dtype)[self._column])
 
-    def _posterior(self, counts: Array, less: int = 0) -> tuple[Array, Array]:
+    def _posterior(self, counts: Array, less: int = 0) -> _Pair:
         """The Dirichlet's (L,) parameters and their sums, with so many rows of each level less."""
         prior, totals = self.concentration[self._column], self._totals(counts)[self._column]
         counts, totals = (jnp.maximum(a - less, 0) for a in (counts, totals))
@@ -119,7 +117,7 @@ class DirichletCategorical(_Concentrated):
 
     def log_likelihood(self, parameters: Array, row: Array) -> Array:
         """Every predictor is a table of log chances too."""
-        return _dot(parameters, row)
+        return dot(parameters, row)
 
     log_predictive = log_member_predictive = expected_log_likelihood = log_likelihood  # type: ignore[assignment]
 
@@ -139,7 +137,7 @@ def _stirling_rest(x: Array) -> Array:
     return jnp.where(x < 10, gammaln(small) - small * jnp.log(small) + small, series)
 
 
-class GammaPoisson(_Concentrated):
+class GammaPoisson(_Concentrated[_Sums, _Pair]):
     """A cluster's rate in a column is Gamma(concentration, rate concentration / mean).
 
     A row holds its counts over `unit`, so that they weigh like other columns in a distance, and
@@ -149,61 +147,61 @@ class GammaPoisson(_Concentrated):
     mean: Array
     unit: Array
 
-    def _cells(self, row: Array) -> tuple[Array, Array]:
+    def _cells(self, row: Array) -> _Pair:
         scaled, present = jnp.split(row, 2, -1)
         return jnp.round(scaled * self.unit), present
 
-    def _posterior(self, stats: Stats) -> tuple[Array, Array]:
+    def _posterior(self, stats: Sequence[Array]) -> _Pair:
         return self.concentration + stats[0], self.concentration / self.mean + stats[1]
 
-    def statistics(self, row: Array) -> Stats:
+    def statistics(self, row: Array) -> _Sums:
         """The last is the log likelihood at `mean`. The marginal adds to it, and little cancels."""
         return *self._cells(row), self.log_likelihood((self.mean, jnp.log(self.mean)), row)
 
-    def _marginals(self, stats: Stats) -> Array:
+    def _marginals(self, stats: _Sums) -> Array:
         (shape, rate), excess = self._posterior(stats), stats[0] - stats[1] * self.mean
         gain = shape * jnp.log(shape / (rate * self.mean)) - excess
         return gain + (_stirling_rest(shape) - _stirling_rest(self.concentration))
 
-    def log_marginal(self, stats: Stats) -> Array:
+    def log_marginal(self, stats: _Sums) -> Array:
         return self._marginals(stats).sum() + stats[2]
 
-    def predictor(self, stats: Stats, *, normalized: bool = False) -> Any:
+    def predictor(self, stats: _Sums, *, normalized: bool = False) -> _Pair:
         return self._posterior(stats)
 
-    def log_predictive(self, predictor: Any, row: Array) -> Array:
+    def log_predictive(self, predictor: _Pair, row: Array) -> Array:
         (shape, rate), (counts, present) = predictor, self._cells(row)
         ways = log_rising(shape, counts) - gammaln(counts + 1)
         return (ways - counts * jnp.log1p(rate) - present * shape * jnp.log1p(1 / rate)).sum()
 
-    def member_predictor(self, stats: Stats) -> Any:
+    def member_predictor(self, stats: _Sums) -> _Pair:
         return stats[:2]
 
-    def log_member_predictive(self, predictor: Any, row: Array) -> Array:
+    def log_member_predictive(self, predictor: _Pair, row: Array) -> Array:
         rest = [jnp.maximum(a - b, 0) for a, b in zip(predictor, self._cells(row), strict=True)]
         return self.log_predictive(self._posterior(rest), row)
 
-    def sample_parameters(self, key: Array, stats: Stats) -> Any:
+    def sample_parameters(self, key: Array, stats: _Sums) -> _Pair:
         shape, rate = self._posterior(stats)
         (u,) = variates.uniforms(key, (variates.GAMMA_UNIFORMS, len(shape)))
         draws = jnp.maximum(variates.gamma(u, shape) / rate, 1e-30)
         return draws, jnp.log(draws)
 
-    def expectation(self, stats: Stats) -> Any:
+    def expectation(self, stats: _Sums) -> _Pair:
         shape, rate = self._posterior(stats)
         return shape / rate, digamma(shape) - jnp.log(rate)
 
-    def log_likelihood(self, parameters: Any, row: Array) -> Array:
+    def log_likelihood(self, parameters: _Pair, row: Array) -> Array:
         (rates, log_rates), (counts, present) = parameters, self._cells(row)
-        return _dot(log_rates, counts) - _dot(rates, present) - gammaln(counts + 1).sum()
+        return dot(log_rates, counts) - dot(rates, present) - gammaln(counts + 1).sum()
 
-    def expected_log_likelihood(self, expectation: Any, row: Array) -> Array:
+    def expected_log_likelihood(self, expectation: _Pair, row: Array) -> Array:
         return self.log_likelihood(expectation, row)
 
-    def impute(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
+    def impute(self, key: Array, parameters: _Pair, x: Array, labels: Array) -> Array:
         counts, present = self._cells(x)
         counts = jnp.where(present > 0, counts, jax.random.poisson(key, parameters[0][labels]))
         return jnp.hstack([counts / self.unit, jnp.ones_like(present)])
 
-    def describe(self, stats: Stats) -> dict[str, Array]:
+    def describe(self, stats: _Sums) -> dict[str, Array]:
         return {"rate": jnp.divide(*self._posterior(stats))}

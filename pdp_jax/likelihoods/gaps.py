@@ -18,12 +18,14 @@ from pdp_jax.likelihoods.base import Cells, Likelihood
 from pdp_jax.likelihoods.conditioning import Chunks, Seen, condition
 from pdp_jax.likelihoods.hierarchical import HierarchicalWishart
 from pdp_jax.likelihoods.product import Product
-from pdp_jax.likelihoods.wishart import Parameters, Predictor, diagonal_matrix
+from pdp_jax.likelihoods.wishart import Moments, Parameters, Predictor, diagonal_matrix
 from pdp_jax.numerics import variates
 from pdp_jax.numerics.branching import for_used
-from pdp_jax.numerics.special import log_rising
+from pdp_jax.numerics.special import diagonal, dot, log_rising
 
 _ROUNDS = 4
+
+_Expectation = tuple[Parameters, Array | float]
 
 
 class WeightedMoments(NamedTuple):
@@ -36,7 +38,10 @@ class WeightedMoments(NamedTuple):
     offset: Array
 
 
-class GappyWishart(HierarchicalWishart, Cells):
+_Round = tuple[_Expectation, WeightedMoments]
+
+
+class GappyWishart(HierarchicalWishart, Cells[Parameters]):
     """A Gaussian likelihood for rows that hold NaN.
 
     Attributes:
@@ -52,7 +57,7 @@ class GappyWishart(HierarchicalWishart, Cells):
     def with_hyperpriors(self, sample: Callable[..., Array]) -> Self:
         raise ValueError("Collapsed takes neither missing cells nor StudentT clusters")
 
-    def adopt(self, stats: Any) -> WeightedMoments:
+    def adopt(self, stats: Moments | WeightedMoments) -> WeightedMoments:
         if isinstance(stats, WeightedMoments):
             return stats
         return WeightedMoments(stats.count, stats.mean, stats.scatter, stats.count, 0 * stats.count)
@@ -65,10 +70,8 @@ class GappyWishart(HierarchicalWishart, Cells):
 
     def combine(self, stats: Any, other: Any, sign: int = 1) -> Any:
         count, mean, scatter = super().combine(stats, other, sign)
-        mass, offset = (
-            jnp.maximum(stats.mass + sign * other.mass, 0),
-            stats.offset + sign * other.offset,
-        )
+        mass = jnp.maximum(stats.mass + sign * other.mass, 0)
+        offset = stats.offset + sign * other.offset
         return WeightedMoments(count, mean, scatter, mass * (count > 0), offset * (count > 0))
 
     def times(self, stats: Any, factor: Array) -> Any:
@@ -94,7 +97,7 @@ class GappyWishart(HierarchicalWishart, Cells):
         parameters, slack = super().expectation(stats), self.mean.size / (self.kappa + stats.mass)
         return parameters._replace(log_peak=parameters.log_peak + slack / 2), slack
 
-    def _fit(self, expectation: Any, values: Array) -> Array:
+    def _fit(self, expectation: _Expectation, values: Array) -> Array:
         parameters, slack = expectation
         seen = condition(parameters[:3], values, self.max_gaps)
         return parameters.log_peak + self._below_peak(seen, slack)[0]
@@ -112,21 +115,21 @@ class GappyWishart(HierarchicalWishart, Cells):
         log_peak, powers, seen = self._marginal_t(predictor, values)
         return log_peak - (powers * jnp.log1p(seen.distance)).sum(0)
 
-    def likelihood_scores(self, parameters: Any, x: Array, used: Array | None = None) -> Array:
+    def likelihood_scores(
+        self, parameters: Parameters, x: Array, used: Array | None = None
+    ) -> Array:
         return self._scores(lambda own, values: self._fit((own, 0), values), parameters, x, used)
 
-    def predictive_scores(self, predictors: Any, x: Array, used: Array | None = None) -> Array:
+    def predictive_scores(self, predictors: object, x: Array, used: Array | None = None) -> Array:
         return self._scores(self._predictive, predictors, x, used)
 
-    def expected_scores(self, expectations: Any, x: Array, used: Array | None = None) -> Array:
+    def expected_scores(
+        self, expectations: _Expectation, x: Array, used: Array | None = None
+    ) -> Array:
         return self._scores(self._fit, expectations, x, used)
 
-    def _scores[Cluster](
-        self,
-        each: Callable[[Cluster, Array], Array],
-        clusters: Cluster,
-        x: Array,
-        used: Array | None,
+    def _scores[Tree](
+        self, each: Callable[[Tree, Array], Array], clusters: Tree, x: Array, used: Array | None
     ) -> Array:
         chunks = self._chunks(x)
         table = for_used(lambda own: lax.map(partial(each, own), chunks.values), clusters, used)
@@ -145,51 +148,45 @@ class GappyWishart(HierarchicalWishart, Cells):
                 (u,) = variates.uniforms(jax.random.fold_in(key, step + 1), values[:, :1].shape)
                 return noise + direction * variates.normal(u)
 
-            seen = condition(
-                (root, center, shift), values, self.max_gaps, add, jnp.zeros_like(values)
-            )
+            zeros = jnp.zeros_like(values)
+            seen = condition((root, center, shift), values, self.max_gaps, add, zeros)
             return self._finished(jax.random.fold_in(key, 0), seen)
 
         values, rows, places = self._chunks(x)
-        return lax.map(drawn, (jax.random.split(key, len(rows)), values, rows)).reshape(
-            -1, x.shape[1]
-        )[places]
+        completed = lax.map(drawn, (jax.random.split(key, len(rows)), values, rows))
+        return completed.reshape(-1, x.shape[1])[places]
 
-    def _expected(self, expectation: Any, chunks: Chunks, shares: Array) -> WeightedMoments:
+    def _expected(
+        self, expectation: _Expectation, chunks: Chunks, shares: Array
+    ) -> WeightedMoments:
         """One slot's mean statistics, with the latent cells at their best for `expectation`.
 
         The offset holds their entropy, so that `log_marginal` is a lower bound whatever they are.
         """
-        parameters, slack = expectation
+        (parameters, slack), blank = expectation, self._blank()
 
-        def add(total: WeightedMoments, chunk: tuple[Array, Array]) -> tuple[Any, None]:
+        def add(total: WeightedMoments, chunk: tuple[Array, Array]) -> tuple[WeightedMoments, None]:
             values, shares = chunk
 
             def spread(scatter: Array, _: Array, direction: Array) -> Array:
-                return scatter + jnp.matmul(direction * shares, direction.mT, precision="highest")
+                return scatter + dot(direction * shares, direction.mT)
 
-            seen = condition(
-                parameters[:3], values, self.max_gaps, spread, jnp.zeros_like(self.scale)
-            )
+            seen = condition(parameters[:3], values, self.max_gaps, spread, blank.scatter)
             fall, weight = self._below_peak(seen, slack)
             offsets = fall + (weight * (seen.distance.sum(0) + slack) + seen.num_gaps.sum(0)) / 2
             masses = shares * weight
-            mean = jnp.matmul(seen.values, masses, precision="highest") / jnp.maximum(
-                masses.sum(), 1e-30
-            )
+            mean = dot(seen.values, masses) / jnp.maximum(masses.sum(), 1e-30)
             delta = seen.values - mean[..., None]
-            scatter = seen.folded + jnp.matmul(delta * masses, delta.mT, precision="highest")
+            scatter = seen.folded + dot(delta * masses, delta.mT)
             offset = jnp.where(shares > 0, shares * offsets, 0).sum()
             part = WeightedMoments(shares.sum(), mean, scatter, masses.sum(), offset)
             return self.combine(total, part), None
 
-        return lax.scan(add, self._blank(), (chunks.values, shares))[0]
+        return lax.scan(add, blank, (chunks.values, shares))[0]
 
     def _blank(self) -> WeightedMoments:
-        zero = jnp.zeros_like(self.kappa)
-        return WeightedMoments(
-            zero, jnp.zeros_like(self.mean), jnp.zeros_like(self.scale), zero, zero
-        )
+        zero, mean, scatter = map(jnp.zeros_like, (self.kappa, self.mean, self.scale))
+        return WeightedMoments(zero, mean, scatter, zero, zero)
 
     def weigh(self, x: Array, weights: Array) -> Any:
         chunks = self._chunks(x)
@@ -205,11 +202,11 @@ class GappyWishart(HierarchicalWishart, Cells):
             count = total(jnp.ones_like(values)) + 1e-20
             center = total(values) / count
             squares = total((values - center[..., None]) ** 2)
-            variance = (squares + jnp.diagonal(self.scale, 0, -2, -1)) / (count + self.nu)
+            variance = (squares + diagonal(self.scale)) / (count + self.nu)
             root, zero = diagonal_matrix(lax.rsqrt(jnp.minimum(variance, 1))), 0 * self.kappa
             first = Parameters(root, center, jnp.zeros_like(center), zero), zero
 
-            def improve(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            def improve(_: Array, carry: _Round) -> _Round:
                 stats = self._expected(carry[0], chunks, shares)
                 return self.expectation(stats), stats
 
@@ -222,7 +219,7 @@ class GappyWishart(HierarchicalWishart, Cells):
         labels = labels.at[chunks.rows].get(mode="fill", fill_value=num_slots)
         shares = jax.nn.one_hot(labels, num_slots, dtype=x.dtype, axis=0)
 
-        def added(slot: tuple[Any, Array]) -> WeightedMoments:
+        def added(slot: tuple[WeightedMoments, Array]) -> WeightedMoments:
             return self._expected(self.expectation(slot[0]), chunks, slot[1])
 
         return for_used(added, (stats, shares), shares.any((1, 2)))

@@ -15,7 +15,7 @@ from jax.scipy.special import gammaln, logsumexp
 
 from pdp_jax.likelihoods.conditioning import Seen
 from pdp_jax.likelihoods.gaps import GappyWishart, WeightedMoments
-from pdp_jax.likelihoods.wishart import Predictor, outer
+from pdp_jax.likelihoods.wishart import Moments, Predictor, outer
 from pdp_jax.numerics import variates
 from pdp_jax.numerics.special import log_rising, squared_distance
 
@@ -87,7 +87,7 @@ class HeavyWishart(GappyWishart):
         most = 1 - jnp.finfo(share.dtype).eps
         return log_peak + power * jnp.log1p(-jnp.minimum(share, most)).sum()
 
-    def _predictive(self, predictor: Any, values: Array) -> Array:
+    def _predictive(self, predictor: _Scaled, values: Array) -> Array:
         log_peak, powers, seen = self._marginal_t(predictor.unit, values)
         weights, size = jnp.exp(_LOG_WEIGHTS), self.mean.size - seen.num_gaps.sum(0)
         stretch = self._stretch(predictor, weights)[:, None]
@@ -104,12 +104,11 @@ class HeavyWishart(GappyWishart):
     def _finished(self, key: Array, seen: Seen) -> Array:
         distance, size = seen.distance.sum(0), self.mean.size - seen.num_gaps.sum(0)
         (u,) = variates.uniforms(key, (variates.GAMMA_UNIFORMS, len(distance)))
-        weight = jnp.maximum(
-            2 * variates.gamma(u, (self.df + size) / 2) / (self.df + distance), 1e-30
-        )
+        draw = 2 * variates.gamma(u, (self.df + size) / 2) / (self.df + distance)
+        weight = jnp.maximum(draw, 1e-30)
         rows = super()._finished(key, seen._replace(folded=seen.folded / jnp.sqrt(weight)))
         return jnp.column_stack([rows, weight * _UNIT])
 
-    def describe(self, stats: Any) -> dict[str, Array]:
+    def describe(self, stats: Moments) -> dict[str, Array]:
         description = super().describe(stats)
         return description | {"covariance": description["covariance"] * self.df / (self.df - 2)}

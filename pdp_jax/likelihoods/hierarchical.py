@@ -1,7 +1,7 @@
 """Learning the hyperparameters of Gaussian clusters: their priors, draws, and modes."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,8 @@ from numpyro import distributions as dist
 from pdp_jax.likelihoods.wishart import Moments, NormalInverseWishart, Parameters, diagonal_matrix
 from pdp_jax.numerics import variates
 from pdp_jax.numerics.metropolis import random_walk
-from pdp_jax.numerics.pytrees import select
-from pdp_jax.numerics.special import log_det, squared_distance, whitener
+from pdp_jax.numerics.pytrees import select, zeros_like
+from pdp_jax.numerics.special import diagonal, log_det, squared_distance, whitener
 
 # Hyperpriors, for columns of unit spread. docs/model.md gives the reasons.
 VARIANCE_PRIOR = (0.5, 0.5)  # shape and rate of a gamma, on each diagonal entry of scale / nu
@@ -21,10 +21,6 @@ NU_PRIOR = (1.0, 1.5)  # mean and sd of a normal, on log(nu - d - 1)
 NU_CUT = 4  # in sds. The marginal multiplies rounding error by nu, so nu must stay bounded.
 
 _NU_GRID = 97
-
-
-def _variances(matrix: Array) -> Array:
-    return jnp.diagonal(matrix, axis1=-2, axis2=-1)
 
 
 def _crossing(grid: Array, values: Array) -> Array:
@@ -60,23 +56,22 @@ class HierarchicalWishart(NormalInverseWishart):
         if "scale" not in self.learned:
             return self
         freedom = jnp.maximum(stats.count - 1, 0).sum()
-        pooled = _variances(stats.scatter.sum(0)) / jnp.maximum(freedom, 1)
+        pooled = diagonal(stats.scatter.sum(0)) / jnp.maximum(freedom, 1)
         variance = jnp.where(freedom > 0, jnp.minimum(pooled, 1), 1) + self.blur
         started = self.replace(scale=diagonal_matrix(self.nu * variance))
         if "kappa" in self.learned:
             return started.replace(kappa=self.kappa * variance.mean())
         return started
 
-    def resample(self, key: Array, stats: Moments, parameters: Parameters) -> Self:
+    def resample(self, key: Array, stats: Moments, parameters: Parameters) -> HierarchicalWishart:
         gibbs_key, nu_key = jax.random.split(key)
         updated = self._resample_given_parameters(gibbs_key, stats.count > 0, parameters)
         return updated._resample_nu(nu_key, stats) if "nu" in self.learned else updated
 
     def _resample_given_parameters(self, key: Array, used: Array, parameters: Parameters) -> Self:
         """Gibbs steps for the scale and kappa, whose conditionals are gamma distributions."""
-        u_scale, u_kappa = variates.uniforms(
-            key, (variates.GAMMA_UNIFORMS, *self.mean.shape), (variates.GAMMA_UNIFORMS,)
-        )
+        attempts = (variates.GAMMA_UNIFORMS,)
+        u_scale, u_kappa = variates.uniforms(key, attempts + self.mean.shape, attempts)
         changes = {}
         if "scale" in self.learned:
             precision = jnp.where(used[:, None, None], (parameters.root**2).sum(-2), 0).sum(0)
@@ -89,11 +84,11 @@ class HierarchicalWishart(NormalInverseWishart):
             changes["kappa"] = draw / (KAPPA_PRIOR[1] + distance.sum() / 2)
         return self.replace(**changes)
 
-    def _resample_nu(self, key: Array, stats: Moments) -> Self:
+    def _resample_nu(self, key: Array, stats: Moments) -> HierarchicalWishart:
         """Metropolis steps with the clusters' parameters integrated out, at a fixed scale / nu."""
         floor = self.width + 1
 
-        def at(position: Array) -> Any:
+        def at(position: Array) -> HierarchicalWishart:
             nu = floor + jnp.exp(position[0])
             ratio = nu / self.nu if "scale" in self.learned else 1
             return self.replace(nu=nu, scale=self.scale * ratio)
@@ -111,14 +106,14 @@ class HierarchicalWishart(NormalInverseWishart):
         def log_gamma(value: Array, shape: float, rate: float) -> Array:
             return (shape * jnp.log(value) - rate * value).sum()
 
-        terms = {
-            "scale": lambda: log_gamma(_variances(self.scale) / self.nu, *VARIANCE_PRIOR),
-            "kappa": lambda: log_gamma(self.kappa, *KAPPA_PRIOR),
-            "nu": lambda: (
-                -(((jnp.log(self.nu - self.width - 1) - NU_PRIOR[0]) / NU_PRIOR[1]) ** 2) / 2
-            ),
-        }
-        return sum((terms[name]() for name in self.learned), jnp.zeros(()))
+        total = jnp.zeros(())
+        if "scale" in self.learned:
+            total += log_gamma(diagonal(self.scale) / self.nu, *VARIANCE_PRIOR)
+        if "kappa" in self.learned:
+            total += log_gamma(self.kappa, *KAPPA_PRIOR)
+        if "nu" in self.learned:
+            total += -(((jnp.log(self.nu - self.width - 1) - NU_PRIOR[0]) / NU_PRIOR[1]) ** 2) / 2
+        return total
 
     def maximize(self, stats: Moments) -> Self:
         """One step of EM, to the mode of the hyperparameters' logarithms."""
@@ -130,9 +125,8 @@ class HierarchicalWishart(NormalInverseWishart):
             distance = squared_distance(root, self.mean, posterior.mean).sum()
             return (root**2).sum(-2), mean_log_det, distance + self.mean.size / posterior.kappa
 
-        precision, mean_log_det, distance = jax.tree.map(
-            lambda leaf: select(used, leaf, jnp.zeros_like(leaf)).sum(0), jax.vmap(moments)(stats)
-        )
+        each = jax.vmap(moments)(stats)
+        precision, mean_log_det, distance = (a.sum(0) for a in select(used, each, zeros_like(each)))
 
         def variance(nu: Array) -> Array:
             return (VARIANCE_PRIOR[0] + count * nu / 2) / (VARIANCE_PRIOR[1] + nu * precision / 2)

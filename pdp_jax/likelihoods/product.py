@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdp_jax.likelihoods.base import Cells, Likelihood, Stats, cells_of
+from pdp_jax.likelihoods.base import Cells, Likelihood, cells_of
+
+type Parts = tuple[object, ...]
 
 
-class Product(Likelihood, Cells):
+class Product(Likelihood[Parts, Parts], Cells[Parts]):
     """Statistics, parameters and predictors are tuples, with an entry for each part.
 
     Attributes:
@@ -23,7 +25,7 @@ class Product(Likelihood, Cells):
     parts: tuple[Likelihood, ...]
     widths: tuple[int, ...] = jax.tree.static()
 
-    def cut(self, x: Any) -> list[Any]:
+    def cut[Rows: (Array, np.ndarray)](self, x: Rows) -> list[Rows]:
         """The columns of each part."""
         edges = itertools.pairwise(np.cumsum((0, *self.widths)))
         return [x[..., start:stop] for start, stop in edges]
@@ -31,95 +33,95 @@ class Product(Likelihood, Cells):
     def _keys(self, key: Array) -> Array:
         return jax.random.split(key, len(self.parts))
 
-    def _each(self, method: str, *own: Iterable[Any], **shared: Any) -> tuple[Any, ...]:
+    def _each(self, method: str, *own: Iterable[object], **shared: object) -> tuple[Any, ...]:
         parts = map(cells_of, self.parts) if hasattr(Cells, method) else self.parts
         calls = zip(parts, *own, strict=True)
         return tuple(getattr(part, method)(*arguments, **shared) for part, *arguments in calls)
 
-    def _sum(self, method: str, *own: Iterable[Any], **shared: Any) -> Array:
+    def _sum(self, method: str, *own: Iterable[object], **shared: object) -> Array:
         return jax.tree.reduce(jnp.add, self._each(method, *own, **shared))
 
     @property
     def latent(self) -> bool:
         return any(cells_of(part).latent for part in self.parts)
 
-    def statistics(self, row: Array) -> Stats:
+    def statistics(self, row: Array) -> Parts:
         return self._each("statistics", self.cut(row))
 
-    def combine(self, stats: Stats, other: Stats, sign: int = 1) -> Stats:
+    def combine(self, stats: Parts, other: Parts, sign: int = 1) -> Parts:
         return self._each("combine", stats, other, sign=sign)
 
-    def accumulate(self, x: Array, labels: Array, num_slots: int) -> Stats:
+    def accumulate(self, x: Array, labels: Array, num_slots: int) -> Parts:
         return self._each("accumulate", self.cut(x), labels=labels, num_slots=num_slots)
 
-    def accumulate_after(self, stats: Stats, x: Array, labels: Array, num_slots: int) -> Stats:
-        return self._each(
-            "accumulate_after", stats, self.cut(x), labels=labels, num_slots=num_slots
-        )
+    def accumulate_after(self, stats: Parts, x: Array, labels: Array, num_slots: int) -> Parts:
+        own = stats, self.cut(x)
+        return self._each("accumulate_after", *own, labels=labels, num_slots=num_slots)
 
-    def weigh(self, x: Array, weights: Array) -> Stats:
+    def weigh(self, x: Array, weights: Array) -> Parts:
         return self._each("weigh", self.cut(x), weights=weights)
 
-    def times(self, stats: Stats, factor: Array) -> Stats:
+    def times(self, stats: Parts, factor: Array) -> Parts:
         return self._each("times", stats, factor=factor)
 
-    def adopt(self, stats: Stats) -> Stats:
+    def adopt(self, stats: Parts) -> Parts:
         return self._each("adopt", stats)
 
-    def log_marginal(self, stats: Stats) -> Array:
+    def log_marginal(self, stats: Parts) -> Array:
         return self._sum("log_marginal", stats)
 
-    def sample_parameters(self, key: Array, stats: Stats) -> Any:
+    def sample_parameters(self, key: Array, stats: Parts) -> Parts:
         return self._each("sample_parameters", self._keys(key), stats)
 
-    def log_likelihood(self, parameters: Any, row: Array) -> Array:
+    def log_likelihood(self, parameters: Parts, row: Array) -> Array:
         return self._sum("log_likelihood", parameters, self.cut(row))
 
-    def predictor(self, stats: Stats, *, normalized: bool = False) -> Any:
+    def predictor(self, stats: Parts, *, normalized: bool = False) -> Parts:
         return self._each("predictor", stats, normalized=normalized)
 
-    def member_predictor(self, stats: Stats) -> Any:
+    def member_predictor(self, stats: Parts) -> Parts:
         return self._each("member_predictor", stats)
 
-    def both_predictors(self, stats: Stats) -> Any:
-        return tuple(zip(*self._each("both_predictors", stats), strict=True))
+    def both_predictors(self, stats: Parts) -> tuple[Parts, Parts]:
+        outside, inside = zip(*self._each("both_predictors", stats), strict=True)
+        return outside, inside
 
-    def log_predictive(self, predictor: Any, row: Array) -> Array:
+    def log_predictive(self, predictor: Parts, row: Array) -> Array:
         return self._sum("log_predictive", predictor, self.cut(row))
 
-    def log_member_predictive(self, predictor: Any, row: Array) -> Array:
+    def log_member_predictive(self, predictor: Parts, row: Array) -> Array:
         return self._sum("log_member_predictive", predictor, self.cut(row))
 
-    def likelihood_scores(self, parameters: Any, x: Array, used: Array | None = None) -> Array:
+    def likelihood_scores(self, parameters: Parts, x: Array, used: Array | None = None) -> Array:
         return self._sum("likelihood_scores", parameters, self.cut(x), used=used)
 
-    def predictive_scores(self, predictors: Any, x: Array, used: Array | None = None) -> Array:
+    def predictive_scores(self, predictors: Parts, x: Array, used: Array | None = None) -> Array:
         return self._sum("predictive_scores", predictors, self.cut(x), used=used)
 
-    def expected_scores(self, expectations: Any, x: Array, used: Array | None = None) -> Array:
+    def expected_scores(self, expectations: Parts, x: Array, used: Array | None = None) -> Array:
         return self._sum("expected_scores", expectations, self.cut(x), used=used)
 
-    def expectation(self, stats: Stats) -> Any:
+    def expectation(self, stats: Parts) -> Parts:
         return self._each("expectation", stats)
 
-    def expected_log_likelihood(self, expectation: Any, row: Array) -> Array:
+    def expected_log_likelihood(self, expectation: Parts, row: Array) -> Array:
         return self._sum("expected_log_likelihood", expectation, self.cut(row))
 
-    def complete(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
+    def complete(self, key: Array, parameters: Parts, x: Array, labels: Array) -> Array:
         own = self._keys(key), parameters, self.cut(x)
         return jnp.hstack(self._each("complete", *own, labels=labels))
 
-    def impute(self, key: Array, parameters: Any, x: Array, labels: Array) -> Array:
+    def impute(self, key: Array, parameters: Parts, x: Array, labels: Array) -> Array:
         own = self._keys(key), parameters, self.cut(x)
         return jnp.hstack(self._each("impute", *own, labels=labels))
 
-    def initialize(self, stats: Stats) -> Self:
+    def initialize(self, stats: Parts) -> Self:
         return self.replace(parts=self._each("initialize", stats))
 
-    def resample(self, key: Array, stats: Stats, parameters: Any) -> Self:
+    def resample(self, key: Array, stats: Parts, parameters: Parts) -> Self:
         return self.replace(parts=self._each("resample", self._keys(key), stats, parameters))
 
-    def maximize(self, stats: Stats) -> Self:
+    def maximize(self, stats: Parts) -> Self:
         return self.replace(parts=self._each("maximize", stats))
 
     def with_hyperpriors(self, sample: Callable[..., Array]) -> Self:
@@ -131,5 +133,5 @@ class Product(Likelihood, Cells):
     def trace(self) -> dict[str, Array]:
         return {name: value for part in self._each("trace") for name, value in part.items()}
 
-    def describe(self, stats: Stats) -> dict[str, Array]:
+    def describe(self, stats: Parts) -> dict[str, Array]:
         return {name: a for part in self._each("describe", stats) for name, a in part.items()}

@@ -16,7 +16,7 @@ from jax.scipy.special import digamma
 
 from pdp_jax.likelihoods.base import Likelihood
 from pdp_jax.numerics import variates
-from pdp_jax.numerics.special import log_det, log_rising, squared_distance, whitener
+from pdp_jax.numerics.special import diagonal, dot, log_det, log_rising, squared_distance, whitener
 
 _PRODUCT_WIDTHS = range(5, 16)  # Too short for an outer product to vectorise, and not cheap.
 
@@ -63,7 +63,7 @@ def diagonal_matrix(vector: Array) -> Array:
     return vector[..., None] * jnp.eye(vector.shape[-1], dtype=vector.dtype)
 
 
-class NormalInverseWishart(Likelihood):
+class NormalInverseWishart(Likelihood[Moments, Parameters]):
     """Sigma ~ InverseWishart(nu, scale), mu ~ Normal(mean, Sigma / kappa), x ~ Normal(mu, Sigma).
 
     Attributes:
@@ -93,14 +93,12 @@ class NormalInverseWishart(Likelihood):
         delta = other.mean - stats.mean
         scatter = stats.scatter + sign * other.scatter + stats.mass * share * outer(delta)
         if sign < 0:  # Rounding must not leave a negative variance, or anything in an empty slot.
-            variances = jnp.diagonal(scatter, axis1=-2, axis2=-1)
-            scatter = (scatter - diagonal_matrix(jnp.minimum(variances, 0))) * (count > 1)
+            scatter = (scatter - diagonal_matrix(jnp.minimum(diagonal(scatter), 0))) * (count > 1)
         return Moments(count, (stats.mean + share * delta) * (count > 0), scatter)
 
     def accumulate(self, x: Array, labels: Array, num_slots: int) -> Moments:
-        totals = jax.ops.segment_sum(
-            jnp.pad(x, ((0, 0), (1, 0)), constant_values=1), labels, num_slots
-        )
+        padded = jnp.pad(x, ((0, 0), (1, 0)), constant_values=1)
+        totals = jax.ops.segment_sum(padded, labels, num_slots)
         count = totals[:, 0]
         mean = (totals[:, 1:] / jnp.maximum(count, 1)[:, None]).reshape(-1, *self.mean.shape)
         delta = x.reshape(-1, *self.mean.shape) - mean.at[labels].get(mode="clip")
@@ -108,15 +106,15 @@ class NormalInverseWishart(Likelihood):
             return Moments(count, mean, jax.ops.segment_sum(outer(delta), labels, num_slots))
         # Copying each factor of the lower triangle by a matrix product gives long rows to multiply.
         (i, j), eye = np.tril_indices(self.width), np.eye(self.width, dtype=x.dtype)
-        left, right = (jnp.matmul(delta[:, 0], eye[:, k], precision="highest") for k in (i, j))
+        left, right = (dot(delta[:, 0], eye[:, k]) for k in (i, j))
         entry = np.empty(eye.shape, int)
         entry[i, j] = entry[j, i] = np.arange(len(i))
         triangle = jax.ops.segment_sum(left * right, labels, num_slots)
         return Moments(count, mean, triangle[:, None, entry])
 
     def weigh(self, x: Array, weights: Array) -> Moments:
-        count = jnp.matmul(jnp.ones(len(x), x.dtype), weights, precision="highest")
-        mean = jnp.matmul(weights.T, x, precision="highest") / jnp.maximum(count, 1e-30)[:, None]
+        count = dot(jnp.ones(len(x), x.dtype), weights)
+        mean = dot(weights.T, x) / jnp.maximum(count, 1e-30)[:, None]
         mean, rows = (a.reshape(-1, *self.mean.shape) for a in (mean, x))
         # Centring one factor is enough for float32, and leaves one product for all the slots.
         # The column of ones gives the weighted sum of that factor, which is zero but for rounding.
@@ -146,12 +144,8 @@ class NormalInverseWishart(Likelihood):
         gammas = log_rising((self.nu - jnp.arange(self.width)) / 2, stats.count / 2).sum()
         before, after = whitener(self.scale), whitener(posterior.scale)
         volume = stats.count * math.log(math.pi) + jnp.log1p(stats.mass / self.kappa)
-        return (
-            len(self.mean) * gammas
-            + self.nu * log_det(after, before)
-            + stats.count * log_det(after)
-            - self.mean.size / 2 * volume
-        )
+        total = len(self.mean) * gammas + self.nu * log_det(after, before)
+        return total + stats.count * log_det(after) - self.mean.size / 2 * volume
 
     def _roots(self, stats: Moments) -> Array:
         """Whiteners of the posterior scale with one row's blur less, as it is, and with more."""
@@ -161,11 +155,8 @@ class NormalInverseWishart(Likelihood):
         return whitener(jnp.where((step < 0) & (stats.count <= 1), self.scale, scale + step * blur))
 
     def _log_peak_of_t(self, kappa: Array, nu: Array, root: Array) -> Array:
-        return (
-            len(self.mean) * log_rising((nu + 1 - self.width) / 2, self.width / 2)
-            + self.mean.size / 2 * jnp.log(kappa / (kappa + 1) / math.pi)
-            + log_det(root)
-        )
+        gammas = len(self.mean) * log_rising((nu + 1 - self.width) / 2, self.width / 2)
+        return gammas + self.mean.size / 2 * jnp.log(kappa / (kappa + 1) / math.pi) + log_det(root)
 
     def predictor(self, stats: Moments, *, normalized: bool = False) -> Predictor:
         if not normalized:
@@ -202,14 +193,13 @@ class NormalInverseWishart(Likelihood):
 
     def sample_parameters(self, key: Array, stats: Moments) -> Parameters:
         posterior = self._posterior(stats)
-        u_gamma, u_root, u_mean = variates.uniforms(
-            key, (variates.GAMMA_UNIFORMS, *self.mean.shape), self.scale.shape, self.mean.shape
-        )
+        shapes = (variates.GAMMA_UNIFORMS, *self.mean.shape), self.scale.shape, self.mean.shape
+        u_gamma, u_root, u_mean = variates.uniforms(key, *shapes)
         # Bartlett's decomposition, ordered so that the root of the precision is lower-triangular.
         freedom = posterior.nu - jnp.arange(self.width)[::-1]
         chi = jnp.sqrt(jnp.maximum(2 * variates.gamma(u_gamma, freedom / 2), 1e-30))
         bartlett = jnp.tril(variates.normal(u_root), -1) + diagonal_matrix(chi)
-        root = jnp.matmul(bartlett, whitener(posterior.scale), precision="highest")
+        root = dot(bartlett, whitener(posterior.scale))
         shift = variates.normal(u_mean) / jnp.sqrt(posterior.kappa)
         return Parameters(root, posterior.mean, shift, self._log_peak(root, log_det(root)))
 
