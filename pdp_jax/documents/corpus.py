@@ -1,7 +1,7 @@
 """Documents as flat arrays of tokens, for compiled code."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,31 +33,29 @@ class Corpus(Pytree):
     again: Array
 
     @classmethod
-    def of(cls, counts: sparse.csr_array, base: np.ndarray, features: Any = None) -> Corpus:
+    def of(
+        cls, counts: sparse.csr_array, base: np.ndarray, features: np.ndarray | None = None
+    ) -> Corpus:
         """Similar sizes are padded alike, so that they share a compiled program."""
-        tokens, num_documents = Tokens.of(counts), counts.shape[0]
-        again, size = np.flatnonzero(tokens.repeats), round_up(len(tokens.words) + CHUNK)
+        (documents, words, repeats), count = Tokens.of(counts), counts.shape[0]
+        again, size = np.flatnonzero(repeats), round_up(len(words) + CHUNK)
 
-        def padded(array: np.ndarray, size: int, fill: int) -> np.ndarray:
-            return np.pad(array, (0, size - len(array)), constant_values=fill).astype(np.int32)
+        def padded(array: np.ndarray, size: int, fill: int = 0) -> Array:
+            return jnp.asarray(np.pad(array, (0, size - len(array)), constant_values=fill), "int32")
 
         return cls(
             jnp.asarray(base, float),
-            jnp.asarray(np.zeros((num_documents, 0)) if features is None else features, float),
-            Tokens(
-                *map(
-                    jnp.asarray, map(padded, tokens, [size] * 3, (num_documents, 0, 0), strict=True)
-                )
-            ),
+            jnp.asarray(np.zeros((count, 0)) if features is None else features, float),
+            Tokens(padded(documents, size, count), padded(words, size), padded(repeats, size)),
             jnp.asarray(np.append(0, np.cumsum(lengths(counts))), jnp.int32),
-            jnp.asarray(padded(again, round_up(len(again) + 1), size - 1)),
+            padded(again, round_up(len(again) + 1), size - 1),
         )
 
     def __len__(self) -> int:
         return len(self.starts) - 1
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return self.base.dtype
 
     @property

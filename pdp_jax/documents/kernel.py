@@ -56,8 +56,9 @@ def step(
             keys[1], law, model, x, bags, counts, assignment, fraction
         )
     if "split_merge" in moves and len(x) > 1:
-        move: Any = partial(label_moves.split_or_merge, law, model, x, bags)
-        assignment, (accepted, cramped) = lax.scan(move, assignment, keys[4:])
+        move = partial(label_moves.split_or_merge, law, model, x, bags)
+        assignment, outcomes = lax.scan(move, assignment, keys[4:])
+        accepted, cramped = outcomes
         acceptance["split_merge"], overflow = accepted.mean(dtype=x.dtype), overflow | cramped.any()
 
     labels = assignment.labels

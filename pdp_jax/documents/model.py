@@ -17,7 +17,7 @@ from pdp_jax.documents.corpus import Bags, Corpus
 from pdp_jax.numerics import variates
 from pdp_jax.numerics.metropolis import random_walk
 from pdp_jax.numerics.pytrees import Pytree
-from pdp_jax.numerics.special import log_rising
+from pdp_jax.numerics.special import dot, log_rising
 
 # Each concentration has a gamma prior of this shape. Its mean is V for clusters.
 PRIOR_SHAPE = 0.5
@@ -91,7 +91,7 @@ class WordModel(Pytree):
             others = counts.words[words] + jnp.where(own, -1 - ranks[:, None], ranks[:, None])
             weights = others + self.concentration * base[words, None]
             logs = jnp.log(jnp.where(mask[:, None], weights, 1))
-            return total + jnp.matmul(jnp.ones_like(ranks), logs, precision="highest")
+            return total + dot(jnp.ones_like(ranks), logs)
 
         size = bags.size(document)
         below = log_rising(counts.totals - own * size + self.concentration, size)
@@ -120,14 +120,10 @@ class WordModel(Pytree):
         if self.document_concentration is None:
             return jnp.zeros(len(corpus), corpus.dtype)
         documents, _, repeats = corpus.tokens
-        log_drawn, log_copied = (
-            jnp.log(self.document_concentration),
-            jnp.log(jnp.maximum(repeats, 1)),
-        )
-        each = drawn * log_drawn + (1.0 - drawn) * log_copied
-        below = log_rising(
-            self.document_concentration, jnp.diff(corpus.starts).astype(corpus.dtype)
-        )
+        log_copied = jnp.log(jnp.maximum(repeats, 1))
+        each = drawn * jnp.log(self.document_concentration) + (1.0 - drawn) * log_copied
+        lengths = jnp.diff(corpus.starts).astype(corpus.dtype)
+        below = log_rising(self.document_concentration, lengths)
         return jax.ops.segment_sum(each, documents, len(corpus)) - below
 
     def log_likelihood(self, corpus: Corpus, cells: Cells, drawn: Array) -> Array:
@@ -154,12 +150,8 @@ class WordModel(Pytree):
         again, (num_words, num_slots) = corpus.again, counts.words.shape
         words, slots = corpus.tokens.words[again], labels[corpus.tokens.documents[again]]
         words = jnp.where(corpus.real[again], words, num_words)
-        u_cell, u_rest, u_mask = variates.uniforms(
-            key,
-            (variates.GAMMA_UNIFORMS, len(again)),
-            (variates.GAMMA_UNIFORMS, num_slots),
-            again.shape,
-        )
+        for_gammas = [(variates.GAMMA_UNIFORMS, size) for size in (len(again), num_slots)]
+        u_cell, u_rest, u_mask = variates.uniforms(key, *for_gammas, again.shape)
         # Of the tokens with one word and one slot, the last draws for them all.
         index = jnp.arange(len(again), dtype=jnp.int32)
         speakers = jnp.full(counts.words.shape, -1, jnp.int32).at[words, slots].max(index)
@@ -190,10 +182,10 @@ class WordModel(Pytree):
 
             def log_density(position: Array, name: str = name) -> Array:
                 moved = self.replace(**{name: jnp.exp(position[0])})
-                clusters = name == "concentration"
-                terms = (
-                    moved.cluster_terms(cells) if clusters else moved.document_terms(corpus, drawn)
-                )
+                if name == "concentration":
+                    terms = moved.cluster_terms(cells)
+                else:
+                    terms = moved.document_terms(corpus, drawn)
                 return jnp.append(terms, moved.log_hyperprior(corpus))
 
             start = jnp.log(getattr(self, name))[None]

@@ -1,7 +1,6 @@
 """The moves on documents' labels. Each leaves p(partition | words, mask) invariant."""
 
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,12 +8,15 @@ from jax import Array, lax, nn, random
 
 from pdp_jax.documents.corpus import Bags, Corpus
 from pdp_jax.documents.model import Counts, WordModel
-from pdp_jax.gibbs.anchors import choose_anchors
+from pdp_jax.gibbs.anchors import choose_anchors, log_anchor_ratio
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.gibbs.visits import Turns, Visits, choose, relabel
 from pdp_jax.numerics import variates
 from pdp_jax.numerics.pytrees import select
 from pdp_jax.priors.laws import Law
+
+_Tallies = tuple[Array, Counts]
+_Sides = tuple[Counts, Array, Array, Array]
 
 
 def sweep(
@@ -29,7 +31,7 @@ def sweep(
 ) -> tuple[Assignment, Array, Array]:
     """`visits.relabel` for documents, one at a time. `counts` are those of `assignment`."""
 
-    def visit(carry: tuple[Array, Counts], turn: Turns) -> tuple[Any, Visits]:
+    def visit(carry: _Tallies, turn: Turns) -> tuple[_Tallies, Visits]:
         (sizes, counts), document, old = carry, turn.points[0], turn.old[0]
         scores = model.scores(corpus.base, counts, bags, document, jnp.arange(len(sizes)) == old)
         seen = choose(law, sizes, scores[:, None], turn)
@@ -58,25 +60,20 @@ def _allocate(
     queued = ((labels == first) | (labels == second)).at[anchors].set(False)[tour]
     queue = jnp.append(anchors, tour[jnp.flatnonzero(queued, size=size)])
 
-    def add(i: Array, carry: tuple[Counts, Array, Array, Array]) -> tuple[Any, ...]:
+    def add(i: Array, carry: _Sides) -> _Sides:
         (counts, sizes, sides, gain), document = carry, queue[i]
         scores = model.scores(corpus.base, counts, bags, document, jnp.zeros(3, bool))
         log_chances = nn.log_softmax(scores[:2] + jnp.log(jnp.maximum(sizes, 1)))
-        side = jnp.where(
-            first == second, jnp.log(u_side[i]) < log_chances[1], labels[document] == second
-        )
+        drawn = jnp.log(u_side[i]) < log_chances[1]
+        side = jnp.where(first == second, drawn, labels[document] == second)
         side = jnp.where(i < 2, i, side).astype(jnp.int32)
         gain += scores[side] - scores[2] - jnp.where(i < 2, 0, log_chances[side])
         counts = counts.plus(bags, document, jnp.append(side, 2), jnp.ones(2, corpus.dtype))
         return counts, sizes.at[side].add(1), sides.at[document].set(side == 1), gain
 
     zeros = partial(jnp.zeros, dtype=corpus.dtype)
-    start = (
-        Counts(zeros((len(corpus.base), 3)), zeros(3)),
-        zeros(2),
-        jnp.zeros(size, bool),
-        zeros(()),
-    )
+    empty = Counts(zeros((len(corpus.base), 3)), zeros(3))
+    start = empty, zeros(2), jnp.zeros(size, bool), zeros(())
     return lax.fori_loop(0, queued.sum() + 2, add, start)[2:]
 
 
@@ -91,15 +88,11 @@ def split_or_merge(
     first, second = labels[anchors]
     splits, spare = first == second, sizes.argmin().astype(jnp.int32)
     proposal = Assignment.of(jnp.where(sides, jnp.where(splits, spare, first), labels), len(sizes))
-
-    def log_anchor(assignment: Assignment) -> Array:
-        return -jnp.log(assignment.num_clusters * assignment.sizes[first])
-
     log_ratio = (law.log_terms(proposal.ranks) - law.log_terms(ranks)).sum()
-    log_ratio += jnp.where(splits, gain, -gain) + log_anchor(proposal) - log_anchor(assignment)
+    before = sizes[first], assignment.num_clusters
+    anchor_ratio = log_anchor_ratio(*before, proposal.sizes[first], proposal.num_clusters)
+    log_ratio += jnp.where(splits, gain, -gain) + anchor_ratio
     cramped = splits & (sizes[spare] > 0)
     accept = ~cramped & (jnp.log(variates.uniforms(accept_key, ())[0]) < log_ratio)
-    return select(accept, proposal, assignment), (
-        accept,
-        cramped & (len(sizes) != law.max_clusters),
-    )
+    overflow = cramped & (len(sizes) != law.max_clusters)
+    return select(accept, proposal, assignment), (accept, overflow)

@@ -4,7 +4,8 @@ Under `CompoundMultinomial` it sums over which tokens were drawn. Sampling that 
 conditional, gives an unbiased estimate; under `Multinomial` the value is exact.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +17,10 @@ from pdp_jax.documents.model import Counts, WordModel
 from pdp_jax.numerics import variates
 from pdp_jax.partitions import counting
 from pdp_jax.priors.laws import Law
-from pdp_jax.scoring.predictive import Draws, log_shares
 
 _MASK_SWEEPS = 8
+
+type _Reading[Tree] = tuple[Array, Tree, Array, Array]
 
 
 class Urns(NamedTuple):
@@ -30,7 +32,9 @@ class Urns(NamedTuple):
     model: WordModel
 
 
-def restore(key: Array, corpus: Corpus, draw: Draws, num_slots: int) -> tuple[Urns, Array]:
+def restore(
+    key: Array, corpus: Corpus, draw: tuple[Array, Law, WordModel], num_slots: int
+) -> tuple[Urns, Array]:
     """The urns of a stored draw, and its mask. Masks are not stored, so one is sampled afresh."""
     labels, law, model = draw
 
@@ -49,15 +53,15 @@ def _read[Tree](
     new: Corpus,
     document: Array,
     stream: Array,
-    slots: Any,
-    keep: Any,
+    slots: Array | slice,
+    keep: Callable[[Tree, Array, Array], Tree],
     kept: Tree,
 ) -> tuple[Array, Tree]:
     """The log probability of a document's words in `slots`. `keep` folds over (word, drawn)."""
     (table, totals), model = urns.counts, urns.model
     start, stop = new.starts[document], new.starts[document + 1]
 
-    def token(i: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+    def token(i: Array, carry: _Reading[Tree]) -> _Reading[Tree]:
         log_sum, kept, of_word, in_all = carry
         word, repeats = new.tokens.words[start + i], new.tokens.repeats[start + i]
         before = table[word, slots] + model.concentration * new.base[word]
@@ -73,7 +77,7 @@ def _read[Tree](
 def log_joint(key: Array, urns: Urns, new: Corpus, document: Array, stream: Array) -> Array:
     """(T,) log probability that a document of `new` takes each slot and has its words."""
     log_words = _read(key, urns, new, document, stream, slice(None), lambda *_: None, None)[0]
-    return log_words + log_shares(urns.law, urns.sizes)
+    return log_words + jax.nn.log_softmax(urns.law.log_slot_weights(urns.sizes))
 
 
 def in_turn(key: Array, urns: Urns, new: Corpus) -> tuple[Array, Array]:
@@ -93,16 +97,13 @@ def in_turn(key: Array, urns: Urns, new: Corpus) -> tuple[Array, Array]:
         joint = log_joint(token_key, urns, new, document, stream)
         slot = variates.categorical(variates.uniform_at(slot_key, document), jax.nn.softmax(joint))
         # The same random numbers give the same drawn tokens again, for this slot alone.
-        added = _read(token_key, urns, new, document, stream, slot, keep, jnp.zeros_like(new.base))[
-            1
-        ]
+        nothing = jnp.zeros_like(new.base)
+        _, added = _read(token_key, urns, new, document, stream, slot, keep, nothing)
         table, totals = urns.counts
         counts = Counts(table.at[:, slot].add(added), totals.at[slot].add(added.sum()))
         full = (urns.sizes > 0).all() & (len(urns.sizes) != urns.law.max_clusters)
-        return urns._replace(counts=counts, sizes=urns.sizes.at[slot].add(1)), (
-            logsumexp(joint),
-            full,
-        )
+        grown = urns._replace(counts=counts, sizes=urns.sizes.at[slot].add(1))
+        return grown, (logsumexp(joint), full)
 
     factors, full = lax.scan(add, urns, jnp.arange(len(new)))[1]
     return factors, full.any()
@@ -116,9 +117,8 @@ def left_out(
 
     def one(counts: Counts, document: Array) -> tuple[Counts, Array]:
         slot = labels[document, None]
-        rest = urns._replace(
-            counts=counts.plus(bags, document, slot, minus), sizes=urns.sizes.at[slot].add(-1)
-        )
+        counts = counts.plus(bags, document, slot, minus)
+        rest = urns._replace(counts=counts, sizes=urns.sizes.at[slot].add(-1))
         density = logsumexp(log_joint(key, rest, corpus, document, corpus.starts[document]))
         # Waiting for the density lets XLA restore the counts in place.
         return rest.counts.plus(bags, document, slot, -minus, ~jnp.isnan(density)), density

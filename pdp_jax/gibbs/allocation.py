@@ -55,12 +55,7 @@ def _side_scores(likelihood: Likelihood, stats: Stats, rows: Array, sides: Array
 
 
 def allocate(
-    key: Array,
-    likelihood: Likelihood,
-    x: Array,
-    anchors: Array,
-    pair: Array,
-    given_side: Array,
+    key: Array, likelihood: Likelihood, x: Array, anchors: Array, pair: Array, given_side: Array
 ) -> Allocation:
     """Divide each pair's points between its two anchors, for all pairs at once.
 

@@ -10,11 +10,16 @@ from pdp_jax.numerics import variates
 
 
 def drawn_by_cluster(anchors: Array) -> Array:
-    """The anchors that are drawn with probability 1 / (number of clusters x their cluster's size).
-
-    A move's acceptance ratio must include the change in these probabilities.
-    """
+    """The anchors that are drawn with chance 1 / (number of clusters x their cluster's size)."""
     return anchors[: _num_by_cluster(len(anchors)), 0]
+
+
+def log_anchor_ratio(sizes: Array, count: Array, new_sizes: Array, new_count: Array) -> Array:
+    """The change in the log probability of the anchors, which every acceptance ratio must include.
+
+    `sizes` are of the clusters of those `drawn_by_cluster`, and `count` is the number of clusters.
+    """
+    return jnp.log(sizes / new_sizes * (count / new_count)).sum()
 
 
 def _num_by_cluster(num_pairs: int) -> int:
@@ -31,9 +36,8 @@ def choose_anchors(key: Array, x: Array, assignment: Assignment, num_pairs: int)
     labels, ranks, sizes = assignment
     num_points, by_cluster = sizes.sum(), _num_by_cluster(num_pairs)
     pool = min(2 * assignment.num_slots, len(x) - 1)
-    u_first, u_slot, u_pool, u_rank = variates.uniforms(
-        key, (num_pairs,), (by_cluster,), (num_pairs, pool), (num_pairs, 1)
-    )
+    shapes = (num_pairs,), (by_cluster,), (num_pairs, pool), (num_pairs, 1)
+    u_first, u_slot, u_pool, u_rank = variates.uniforms(key, *shapes)
     slot = jax.vmap(variates.categorical, (0, None))(u_slot, (sizes > 0).astype(x.dtype))
     rank = variates.integer(u_first[:by_cluster], sizes[slot])
     member = ((labels == slot[:, None]) & (ranks == rank[:, None])) * jnp.arange(len(x))

@@ -30,7 +30,7 @@ class Scanned(Summed, Protocol):
     """The methods of a `Likelihood` that the scan uses."""
 
     def combine(self, stats: Stats, other: Stats, sign: int = 1) -> Stats: ...
-    def both_predictors(self, stats: Stats, /) -> tuple[Any, Any]: ...
+    def both_predictors(self, stats: Stats, /) -> tuple[object, object]: ...
     def log_predictive(self, predictor: Any, row: Array, /) -> Array: ...
     def log_member_predictive(self, predictor: Any, row: Array, /) -> Array: ...
 
@@ -40,8 +40,11 @@ class _Clusters(NamedTuple):
 
     sizes: Array
     stats: Stats
-    outside: Any
-    inside: Any
+    outside: object
+    inside: object
+
+
+_Scored = tuple[_Clusters, Array]
 
 
 def _clusters(likelihood: Scanned, sizes: Array, stats: Stats) -> _Clusters:
@@ -65,24 +68,18 @@ def _visit_block(
     rows, old = x[turns.points], turns.old
     index = jnp.arange(len(old))
 
-    def move(point: Array, label: Array, now: tuple[_Clusters, Array]) -> tuple[_Clusters, Array]:
+    def move(point: Array, label: Array, now: _Scored) -> _Scored:
         clusters, pair = now[0], jnp.stack([old[point], label])
-        single = likelihood.statistics(rows[point])
-        stats = select(
-            jnp.array([True, False]),
-            *(
-                jax.vmap(partial(likelihood.combine, other=single, sign=sign))(
-                    take(clusters.stats, pair)
-                )
-                for sign in (-1, 1)
-            ),
-        )
+        single, both = likelihood.statistics(rows[point]), take(clusters.stats, pair)
+        less = jax.vmap(lambda stats: likelihood.combine(stats, single, -1))(both)
+        more = jax.vmap(lambda stats: likelihood.combine(stats, single))(both)
+        stats = select(jnp.array([True, False]), less, more)
         changed = _clusters(likelihood, clusters.sizes[pair] + np.array([-1, 1], np.int32), stats)
         homes = jnp.where(old == pair[0], 0, jnp.where(old == label, 1, 2))
         new = changed, _scores(likelihood, changed, rows, homes)
         return jax.tree.map(lambda kept, part: kept.at[pair].set(part), now, new)
 
-    def up_to_next_move(carry: tuple[Array, Any, Visits]) -> tuple[Array, Any, Visits]:
+    def up_to_next_move(carry: tuple[Array, _Scored, Visits]) -> tuple[Array, _Scored, Visits]:
         start, (clusters, scores), visits = carry
         seen = choose(law, clusters.sizes, scores, turns, small)
         point = jnp.where((seen.labels != old) & (index >= start), index, len(old)).min()

@@ -19,9 +19,8 @@ def resample_law(
     priors = {name: HYPERPRIORS[name] for name in step_sizes}
 
     def at(position: Array) -> Law:
-        return law.replace(
-            **{name: priors[name].to_value(position[i]) for i, name in enumerate(priors)}
-        )
+        values = {name: priors[name].to_value(position[i]) for i, name in enumerate(priors)}
+        return law.replace(**values)
 
     def log_density(position: Array) -> Array:
         moved = at(position)

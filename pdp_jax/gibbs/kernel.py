@@ -2,24 +2,17 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from pdp_jax.gibbs import collapsed, hyper, parallel, split_merge
-from pdp_jax.gibbs.schedule import hyper_rounds, schedule
+from pdp_jax.gibbs.schedule import Move, hyper_rounds, schedule
 from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
-from pdp_jax.likelihoods.base import (
-    Likelihood,
-    Stats,
-    cells_of,
-    stats_size,
-    summarize,
-    summarize_observed,
-)
+from pdp_jax.likelihoods import base
+from pdp_jax.likelihoods.base import Likelihood, Stats, cells_of, stats_size, summarize
 from pdp_jax.numerics.branching import when
 from pdp_jax.priors.distributions import PartitionDistribution, as_law
 from pdp_jax.priors.laws import Law
@@ -40,7 +33,7 @@ def init(
     labels: ArrayLike | None = None,
     learn: Sequence[str] = (),
 ) -> GibbsState:
-    """The state of one chain.
+    """The state from which one chain starts.
 
     Args:
         x: (N, D) rows from `Gaussian().prepare`, in the order that the prior is to see them.
@@ -49,12 +42,18 @@ def init(
         num_slots: Room for this many clusters, or for the prior's `max_clusters` if that is less.
         labels: (N,) starting slots, each below the number of slots. By default one cluster.
         learn: The parameters of `prior` to sample, such as `("r", "alpha")`.
+
+    Example:
+        >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
+        >>> prior = PoweredDirichletProcess(1.0, 0.5, len(x))
+        >>> jax.eval_shape(gibbs.init, x, prior, likelihood).labels.shape
+        (300,)
     """
     prior = as_law(prior, len(x), learn)
     num_slots = min(checks.count("num_slots", num_slots), prior.max_clusters or num_slots)
     labels = jnp.zeros(len(x), jnp.int32) if labels is None else jnp.asarray(labels, jnp.int32)
     labels = jnp.asarray(lax.optimization_barrier(labels))  # XLA is slow to fold constants.
-    stats, rows = summarize_observed(likelihood, x, labels, num_slots), None
+    stats, rows = base.summarize_observed(likelihood, x, labels, num_slots), None
     likelihood = likelihood.initialize(stats)
     if cells_of(likelihood).latent:
         keys = jax.random.split(jax.random.key(0), num_slots + 1)
@@ -70,7 +69,7 @@ def step(
     state: GibbsState,
     x: Array,
     *,
-    moves: Sequence[str] | None = None,
+    moves: Sequence[Move] | Move | None = None,
     adapt: ArrayLike = 0.0,
     resample_likelihood: bool = True,
 ) -> tuple[GibbsState, GibbsInfo]:
@@ -86,6 +85,14 @@ def step(
         moves: Some of "collapsed", "split_merge" and "parallel"; None chooses by size. Static.
         adapt: How fast to tune step sizes: about 0.3 in warm-up, and 0 once draws are kept.
         resample_likelihood: False holds the likelihood's hyperparameters still. Static.
+
+    Returns:
+        The new state, and a report on it.
+
+    Example:
+        >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
+        >>> state = jax.eval_shape(gibbs.init, x, PitmanYorProcess(1.0, 0.1, 300), likelihood)
+        >>> state, info = jax.eval_shape(gibbs.step, jax.random.key(0), state, x)  # or jax.jit
     """
     assignment, stats, law, likelihood = state.assignment, state.stats, state.law, state.likelihood
     num_slots, cells = assignment.num_slots, cells_of(likelihood)
@@ -117,21 +124,15 @@ def step(
         assignment = moved
     if cells.latent:  # The parallel sweep integrated them out, so they must be drawn next.
         rows = cells.complete(jax.random.fold_in(keys[1], 1), parameters, x, assignment.labels)
-        state, stats = (
-            state.replace(rows=rows),
-            summarize(likelihood, rows, assignment.labels, num_slots),
-        )
+        state = state.replace(rows=rows)
+        stats = summarize(likelihood, rows, assignment.labels, num_slots)
     if resample_likelihood:
         likelihood = likelihood.resample(keys[2], stats, parameters)
 
-    def split_or_merge(carry: tuple[Assignment, Stats], key: Array) -> tuple[Any, Any]:
-        outcome = split_merge.move(key, law, likelihood, rows, *carry, work.num_pairs)
-        return outcome[:2], outcome[2:]
-
     if work.split_rounds:
-        (assignment, stats), (shares, refused) = lax.scan(
-            split_or_merge, (assignment, stats), split_keys
-        )
+        move = partial(split_merge.move, law, likelihood, rows, work.num_pairs)
+        (assignment, stats), outcomes = lax.scan(move, (assignment, stats), split_keys)
+        shares, refused = outcomes
         acceptance["split_merge"], overflow = shares.mean(), overflow | refused.any()
 
     log_likelihood = jax.vmap(likelihood.log_marginal)(stats).sum()
@@ -159,7 +160,7 @@ def finish_step[State: GibbsState](
     return state.replace(law=law, tuning=tune(state.tuning, acceptance, adapt)), info
 
 
-def first_tuning(learn: Sequence[str], dtype: Any) -> dict[str, Array]:
+def first_tuning(learn: Sequence[str], dtype: DTypeLike) -> dict[str, Array]:
     """Whole sweeps, and moderate steps on the parameters to `learn`."""
     tuning = {name: jnp.zeros((), dtype) for name in SWEEPS}
     return tuning | {name: jnp.full((), -1, dtype) for name in learn}

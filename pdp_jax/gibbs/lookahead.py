@@ -14,7 +14,7 @@ from jax.scipy.special import logsumexp
 
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.numerics.special import running_sum
-from pdp_jax.priors.laws import Law, SequentialLaw
+from pdp_jax.priors.laws import Law
 
 
 class Lookahead(NamedTuple):
@@ -33,7 +33,7 @@ class Lookahead(NamedTuple):
 
 def stretch_of(law: Law, num_points: int) -> np.ndarray:
     """The stretch of each point. Early points matter most, so stretches widen as sqrt(n)."""
-    if not isinstance(law, SequentialLaw):
+    if not law.order_matters:
         return np.zeros(num_points, np.int32)
     index = np.arange(num_points)
     return np.minimum(index, 2 * np.sqrt(index)).astype(np.int32)
@@ -42,14 +42,13 @@ def stretch_of(law: Law, num_points: int) -> np.ndarray:
 def lookahead(law: Law, assignment: Assignment) -> Lookahead:
     """Estimate the costs from the cluster sizes at the end of each stretch."""
     num_slots, dtype = assignment.num_slots, law.alpha.dtype
-    if not isinstance(law, SequentialLaw):
+    if not law.order_matters:
         zeros = jnp.zeros((num_slots, 1), dtype)
         return Lookahead(zeros, zeros, zeros[0])
     stretch = stretch_of(law, len(assignment.labels))
     # One extra slot, always empty, stands for a new cluster.
-    counts = (
-        jnp.zeros((num_slots + 1, stretch[-1] + 1), dtype).at[assignment.labels, stretch].add(1)
-    )
+    counts = jnp.zeros((num_slots + 1, stretch[-1] + 1), dtype)
+    counts = counts.at[assignment.labels, stretch].add(1)
     sizes, widths = jnp.cumsum(counts, 1), counts.sum(0)
 
     def log_weight(size: Array) -> Array:

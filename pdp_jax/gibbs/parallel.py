@@ -26,9 +26,8 @@ def _prior_weights(law: Law, assignment: Assignment) -> tuple[Array, Array]:
 
     join, stay = log_weight(sizes) - costs.join, log_weight(sizes - 1) - costs.stay
     top = jnp.where(sizes > 0, join, -jnp.inf).max(0)
-    weights = jnp.exp(
-        jnp.clip(jnp.stack([join, stay]) - top, -_LOG_WEIGHT_RANGE, _LOG_WEIGHT_RANGE)
-    )
+    logs = jnp.stack([join, stay]) - top
+    weights = jnp.exp(jnp.clip(logs, -_LOG_WEIGHT_RANGE, _LOG_WEIGHT_RANGE))
     return weights[0], weights[1]
 
 
@@ -89,10 +88,8 @@ def sweep(
     def consider(_: tuple[Assignment, Array]) -> tuple[Assignment, Array]:
         proposal = Assignment.of(new, num_slots)
         reverse = _prior_weights(law, proposal)
-        reverse_totals = lax.map(
-            lambda block: (block[0] * weights(reverse, *block[1:])).sum(0),
-            (fits, *blocks(new, stretch)),
-        )
+        inputs = fits, *blocks(new, stretch)
+        reverse_totals = lax.map(lambda a: (a[0] * weights(reverse, *a[1:])).sum(0), inputs)
         # The likelihood cancels between the posterior and the proposals, except in their totals.
         odds = weight_of(reverse, new, labels) / flat(reverse_totals)
         odds /= weight_of(forward, labels, new) / flat(totals)

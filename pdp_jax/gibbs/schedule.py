@@ -1,12 +1,13 @@
 """Which moves make up one step, and how much of each."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-from pdp_jax.priors.laws import ExchangeableLaw, Law
+from pdp_jax.priors.laws import Law
 from pdp_jax.support import checks
 
-MOVES = ("collapsed", "split_merge", "parallel")
+Move = Literal["collapsed", "split_merge", "parallel"]
+MOVES = get_args(Move)
 
 _SCAN_POINTS = 128
 _SMALL = 8
@@ -71,4 +72,4 @@ def schedule(
 
 def hyper_rounds(law: Law, num_points: int) -> int:
     """Metropolis steps on each learned parameter of the prior."""
-    return 1 if isinstance(law, ExchangeableLaw) or num_points > _MANY_POINTS else 3
+    return 1 if law.costly_constant or num_points > _MANY_POINTS else 3

@@ -1,6 +1,6 @@
 """Split-merge moves on several disjoint groups of clusters at once."""
 
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from pdp_jax.gibbs.allocation import allocate
-from pdp_jax.gibbs.anchors import choose_anchors, drawn_by_cluster, unopposed
+from pdp_jax.gibbs.anchors import choose_anchors, drawn_by_cluster, log_anchor_ratio, unopposed
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.likelihoods.base import Likelihood, Stats
 from pdp_jax.numerics import variates
@@ -16,28 +16,24 @@ from pdp_jax.numerics.pytrees import select, take
 from pdp_jax.partitions import counting
 from pdp_jax.priors.laws import Law
 
+_Clusters = tuple[Assignment, Stats]
 _Carry = tuple[Array, Array, Array, Array]
 
 
 def move(
-    key: Array,
-    law: Law,
-    likelihood: Likelihood,
-    x: Array,
-    assignment: Assignment,
-    stats: Stats,
-    num_pairs: int,
-) -> tuple[Assignment, Stats, Array, Array]:
+    law: Law, likelihood: Likelihood, x: Array, num_pairs: int, clusters: _Clusters, key: Array
+) -> tuple[_Clusters, tuple[Array, Array]]:
     """For each pair of anchors, propose to split their cluster or to merge their two.
 
     Leaves p(partition | x) under `law` invariant. The proposals are built together, then
     accepted or rejected in turn, each with the exact ratio of the prior.
 
     Returns:
-        The new assignment and statistics, the share of proposals accepted, and whether a split
-        was refused for want of a slot.
+        The new assignment and statistics; and the share of proposals accepted, with whether a
+        split was refused for want of a slot.
     """
     anchor_key, allocation_key, accept_key = jax.random.split(key, 3)
+    assignment, stats = clusters
     labels, ranks, sizes = assignment
     num_slots, pairs = assignment.num_slots, jnp.arange(num_pairs, dtype=jnp.int32)
     anchors = choose_anchors(anchor_key, x, assignment, num_pairs)
@@ -50,9 +46,8 @@ def move(
     pair = jnp.where(ranks >= 0, slot_pair[labels], num_pairs)
 
     held = jnp.where(active[:, None], anchors, len(x))
-    sides = allocate(
-        allocation_key, likelihood, x, anchors, pair.at[held].set(num_pairs), slot_side[labels]
-    )
+    unheld = pair.at[held].set(num_pairs)
+    sides = allocate(allocation_key, likelihood, x, anchors, unheld, slot_side[labels])
     left, right = take(sides.stats, np.s_[::2]), take(sides.stats, np.s_[1::2])
     whole = jax.vmap(likelihood.combine)(left, right)
     # Every cluster that can result gets a provisional slot: old ones, then sides, then unions.
@@ -70,14 +65,14 @@ def move(
 
     chosen = drawn_by_cluster(anchors)
 
-    def consider(carry: _Carry, inputs: tuple[Array, ...]) -> tuple[_Carry, Any]:
+    def consider(carry: _Carry, inputs: tuple[Array, ...]) -> tuple[_Carry, tuple[Array, Array]]:
         ranks, terms, chosen_sizes, num_clusters = carry
         p, active, splits, threshold = inputs
         new_ranks = jnp.where(pair == p, moved_ranks, ranks)
         new_terms = law.log_terms(new_ranks)
         new_sizes = jnp.where(pair[chosen] == p, every_size[moved[chosen]], chosen_sizes)
         new_count = num_clusters + jnp.where(splits, 1, -1)
-        anchor_ratio = jnp.log(chosen_sizes / new_sizes * (num_clusters / new_count)).sum()
+        anchor_ratio = log_anchor_ratio(chosen_sizes, num_clusters, new_sizes, new_count)
         wanted = active & (threshold < (new_terms - terms).sum() + anchor_ratio)
         accept = wanted & (new_count <= num_slots)
         carry = select(accept, (new_ranks, new_terms, new_sizes, new_count), carry)
@@ -86,15 +81,15 @@ def move(
     (u_accept,) = variates.uniforms(accept_key, (num_pairs,))
     start = (ranks, law.log_terms(ranks), sizes[labels[chosen]], assignment.num_clusters)
     inputs = (pairs, active, splits, jnp.log(u_accept) - gain)
-    (ranks, _, _, _), (accepted, refused) = lax.scan(consider, start, inputs)
+    (ranks, _, _, _), outcomes = lax.scan(consider, start, inputs)
+    accepted, refused = outcomes
 
     replaced = jnp.append(accepted, False)[slot_pair]
-    used = jnp.concatenate(
-        [(sizes > 0) & ~replaced, jnp.repeat(accepted & splits, 2), accepted & ~splits]
-    )
+    kept, halves = (sizes > 0) & ~replaced, jnp.repeat(accepted & splits, 2)
+    used = jnp.concatenate([kept, halves, accepted & ~splits])
     destination = jnp.where(used, jnp.cumsum(used, dtype=jnp.int32) - 1, num_slots)
-    sizes, stats = jax.tree.map(
-        lambda leaf: jax.ops.segment_sum(leaf, destination, num_slots), (every_size, every_stats)
-    )
+    gather = partial(jax.ops.segment_sum, segment_ids=destination, num_segments=num_slots)
+    sizes, stats = jax.tree.map(gather, (every_size, every_stats))
     labels = jnp.where(ranks >= 0, destination[jnp.where(replaced[labels], moved, labels)], labels)
-    return Assignment(labels, ranks, sizes), stats, accepted.sum() / active.sum(), refused.any()
+    share = accepted.sum() / active.sum()
+    return (Assignment(labels, ranks, sizes), stats), (share, refused.any())

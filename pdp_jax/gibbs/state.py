@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdp_jax.likelihoods.base import Likelihood, Stats
-from pdp_jax.numerics.pytrees import Pytree
+from pdp_jax.numerics.pytrees import Pytree, pad_to
 from pdp_jax.partitions import counting
 from pdp_jax.priors.laws import Law
 
@@ -28,10 +28,12 @@ class Assignment(NamedTuple):
 
     @property
     def num_slots(self) -> int:
+        """The number of slots, occupied or not."""
         return self.sizes.shape[-1]
 
     @property
     def num_clusters(self) -> Array:
+        """The number of occupied slots."""
         return (self.sizes > 0).sum(-1)
 
 
@@ -83,13 +85,13 @@ class GibbsInfo(NamedTuple):
 
 
 def grow(state: GibbsState, num_slots: int) -> GibbsState:
-    """The same state, or batch of states, with empty slots added to make `num_slots`."""
-    axis = state.labels.ndim - 1
+    """The same state, or batch of states, with empty slots added to make `num_slots`.
 
-    def pad(leaf: Array) -> Array:
-        widths = [(0, 0)] * leaf.ndim
-        widths[axis] = (0, num_slots - leaf.shape[axis])
-        return jnp.pad(leaf, widths)
-
-    assignment = state.assignment._replace(sizes=pad(state.assignment.sizes))
-    return state.replace(assignment=assignment, stats=jax.tree.map(pad, state.stats))
+    Example:
+        >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
+        >>> state = jax.eval_shape(gibbs.init, x, PitmanYorProcess(1.0, 0.1, 300), likelihood)
+        >>> jax.eval_shape(lambda state: gibbs.grow(state, 64), state).assignment.num_slots
+        64
+    """
+    sizes, stats = pad_to((state.assignment.sizes, state.stats), num_slots, state.labels.ndim - 1)
+    return state.replace(assignment=state.assignment._replace(sizes=sizes), stats=stats)

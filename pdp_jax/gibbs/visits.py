@@ -1,7 +1,7 @@
 """Any scan that relabels points in turn: how each one chooses, and the test that makes it exact."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from pdp_jax.gibbs.state import Assignment
 from pdp_jax.numerics import variates
 from pdp_jax.numerics.branching import when
 from pdp_jax.numerics.pytrees import in_blocks, select
-from pdp_jax.priors.laws import Law, SequentialLaw
+from pdp_jax.priors.laws import Law
 
 
 class Turns(NamedTuple):
@@ -65,7 +65,7 @@ def relabel(
     key: Array,
     law: Law,
     assignment: Assignment,
-    scan: Callable[[Turns], tuple[Any, Visits]],
+    scan: Callable[[Turns], tuple[object, Visits]],
     length: int,
     block_size: int,
     fraction: Array,
@@ -96,7 +96,7 @@ def relabel(
     slots = jnp.arange(num_slots)[:, None]
 
     def costs(assignment: Assignment) -> tuple[Array, Array]:
-        if not isinstance(law, SequentialLaw):
+        if not law.order_matters:
             return (jnp.zeros((len(points), 1, 1), dtype),) * 2
         table, own = lookahead(law, assignment), assignment.labels[points]
         join = jax.vmap(lambda stretch: table.join[:, stretch])(stretch)
@@ -112,10 +112,8 @@ def relabel(
     def log_proposal_over_weight(label: Array, costs: tuple[Array, Array]) -> Array:
         """The predictive density is left out: it cancels against the posterior's own."""
         tilted, own = _tilted(visits, costs), slots == label[:, None]
-        size, cost = (
-            jnp.take_along_axis(table, label[:, None], 1)[:, 0]
-            for table in (others, jnp.where(others > 0, *costs))
-        )
+        size = jnp.take_along_axis(others, label[:, None], 1)[:, 0]
+        cost = jnp.take_along_axis(jnp.where(others > 0, *costs), label[:, None], 1)[:, 0]
         num_clusters = (others > 0).sum(1)
         weight = jnp.where(size > 0, law.log_join(jnp.maximum(size, 1)), law.log_open(num_clusters))
         stay = logsumexp(jnp.where(_allowed(others, own, small), -jnp.inf, tilted), 1)
@@ -124,7 +122,7 @@ def relabel(
     def consider(_: tuple[Assignment, Array]) -> tuple[Assignment, Array]:
         labels = assignment.labels.at[jnp.where(moved, points, num_points)].set(new)
         proposal = Assignment.of(labels, num_slots)
-        if not isinstance(law, SequentialLaw) and law.max_clusters is None:
+        if not law.order_matters and law.max_clusters is None:
             return proposal, jnp.ones((), dtype)
         reverse = log_proposal_over_weight(old, costs(proposal))
         forward = log_proposal_over_weight(new, forward_costs)

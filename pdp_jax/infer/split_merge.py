@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdp_jax.gibbs.anchors import choose_anchors, drawn_by_cluster, unopposed
+from pdp_jax.gibbs.anchors import choose_anchors, drawn_by_cluster, log_anchor_ratio, unopposed
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.infer import proposals
 from pdp_jax.infer.density import Density, Terms, change
@@ -73,14 +73,12 @@ def move(
         moved = density.redraw(keys[3 + g], moved, new.labels, is_guest & ~splits)
         new_terms = density.terms(moved, new)
         # The empty slot's prior cancels against drawing it from that prior.
-        log_ratio = change(
-            density.without(new_terms, is_guest & ~splits),
-            density.without(terms, is_guest & splits),
-        )
+        after = density.without(new_terms, is_guest & ~splits)
+        log_ratio = change(after, density.without(terms, is_guest & splits))
         num_empty = num_slots - jnp.minimum(old.num_clusters, new.num_clusters)
         log_ratio += jnp.where(splits, 1, -1) * (jnp.log(num_empty) - split.log_prob[g])
-        size_ratio = old.sizes[old.labels[chosen]] / new.sizes[new.labels[chosen]]
-        log_ratio += jnp.log(size_ratio * old.num_clusters / new.num_clusters).sum()
+        sizes, new_sizes = old.sizes[old.labels[chosen]], new.sizes[new.labels[chosen]]
+        log_ratio += log_anchor_ratio(sizes, old.num_clusters, new_sizes, new.num_clusters)
         accept = jnp.log(u_accept[g]) < log_ratio
         return select(accept, (density.rows(moved), new, new_terms, accepted + 1), carry)
 
