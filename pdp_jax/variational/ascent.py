@@ -21,6 +21,8 @@ _LEAST_COUNT = 0.05  # A slot with less closes; the labelling term repays far mo
 # Rprop uses only signs, so it minds neither the scale of N nor the bound's corner at r = 1.
 _OPTIMIZER = optax.scale_by_rprop(0.1, eta_minus=0.4, eta_plus=1.4, max_step_size=0.5)
 
+_Search = tuple[dict[str, Array], optax.OptState, tuple[Law, Array, bound.Moments]]
+
 
 class Summary(NamedTuple):
     """Sums over rows that, with the hyperparameters, determine the ELBO."""
@@ -31,7 +33,7 @@ class Summary(NamedTuple):
 
     @property
     def sizes(self) -> Any:
-        """(T,) expected number of rows in each slot."""
+        """(T,) expected number of rows in each slot; a NumPy array once the fit is on the host."""
         return self.tally.count.sum(-2)
 
 
@@ -96,7 +98,7 @@ def best_law(
         (value, _), (_, slopes) = evaluate({}, moments)
         return law, value, transpose(slopes)[0]
 
-    def improve(_: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+    def improve(_: Array, carry: _Search) -> _Search:
         position, state, best = carry
         (value, moved), (gradient, slopes) = evaluate(position, moments)
         # The updates that Optax returns lag one step; its state holds the present ones.

@@ -16,10 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
+from jax.typing import ArrayLike
 
 from pdp_jax.numerics.branching import is_traced
-from pdp_jax.numerics.special import log_rising
-from pdp_jax.priors.laws import ExchangeableLaw, Law, PitmanYorLaw
+from pdp_jax.numerics.special import dot, log_rising
+from pdp_jax.priors.laws import Law, PitmanYorLaw
 from pdp_jax.variational.tally import Bins, Tally
 
 R_RANGE = (0.0, 2.0)
@@ -60,10 +61,10 @@ class Shares(NamedTuple):
     def total(self) -> Shares:
         """The sum over slots."""
         ones = jnp.ones_like(self.joining)
-        return jax.tree.map(lambda leaf: jnp.matmul(leaf, ones, precision="highest"), self)
+        return jax.tree.map(lambda leaf: dot(leaf, ones), self)
 
 
-def check_r(r: Any) -> None:
+def check_r(r: ArrayLike | None) -> None:
     """Refuse a power for which there is no bound. Traced values pass, and give a NaN bound."""
     if r is not None and not is_traced(r):
         powers = np.ravel(r)
@@ -82,10 +83,8 @@ def _ratio(upper: Array, lower: Array) -> Array:
 
 def moments(tally: Tally) -> Moments:
     """The part of the bound that is the same for every law."""
-    count, variance, log_none = (
-        jnp.cumsum(jnp.pad(sums, ((1, 0), (0, 0))), 0)
-        for sums in (tally.count, tally.variance, tally.log_none)
-    )
+    sums = tally.count, tally.variance, tally.log_none
+    count, variance, log_none = (jnp.cumsum(jnp.pad(a, ((1, 0), (0, 0))), 0) for a in sums)
     # The derivative of expm1 is computed from its value, which rounds to -1.
     opened = jnp.where(log_none > -1, -jnp.expm1(log_none), 1 - jnp.exp(log_none))
     before = count[:-1]
@@ -119,7 +118,7 @@ def log_prior(law: Any, bins: Bins, total: Shares, num_slots: Array | int) -> Ar
         opening = jnp.where(valid, num_clusters * jnp.log(law.alpha), jnp.nan)
     labelling = gammaln(num_slots - num_clusters + 1) - gammaln(num_slots + 1.0)
     bound = opening + total.joining + labelling
-    if isinstance(law, ExchangeableLaw):
+    if law.costly_constant:
         return bound
     if law.max_clusters is not None:
         # Once every slot is open alpha leaves the total. This chance is at most the true one.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from pdp_jax.likelihoods.base import Likelihood
-from pdp_jax.numerics.pytrees import select
+from pdp_jax.numerics.pytrees import select, zeros_like
 from pdp_jax.partitions.padding import PADDING
 from pdp_jax.priors.distributions import PartitionDistribution, as_law
 from pdp_jax.priors.laws import Law
@@ -21,7 +21,8 @@ from pdp_jax.variational.ascent import Approximation
 from pdp_jax.variational.state import VariationalInfo, VariationalState
 from pdp_jax.variational.tally import Bins
 
-MOVES = ("merge", "birth", "delete")
+Move = Literal["merge", "birth", "delete"]
+MOVES = get_args(Move)
 _TOLERANCE_PER_ROW = 1e-5
 _MIN_TOLERANCE = 1e-3
 _MIN_STEP_SIZE = 1e-2
@@ -56,22 +57,25 @@ def elbo(
 
     Each cluster's parameters take their best distribution. At weights of 0 and 1, on up to 128
     rows, this is the log joint of the slot form with T slots.
+
+    Example:
+        >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
+        >>> prior, weights = PoweredDirichletProcess(1.0, 0.5, 300), np.full((300, 4), 0.25)
+        >>> jax.eval_shape(variational.elbo, x, prior, likelihood, weights).shape
+        ()
     """
     law, weights = as_law(prior, len(x)), jnp.asarray(weights, x.dtype)
     bound.check_r(getattr(law, "r", None))
     check_likelihood(likelihood)
-    if (
-        weights.ndim != 2
-        or len(weights) != len(x)
-        or weights.shape[1] > (law.max_clusters or 2**31)
-    ):
+    most_slots, bins = law.max_clusters or math.inf, Bins(len(x), len(x))
+    if weights.ndim != 2 or len(weights) != len(x) or weights.shape[1] > most_slots:
         raise ValueError(
             f"weights must have shape ({len(x)}, slots), with no more slots than max_clusters; "
             f"got {weights.shape}"
         )
-    summary = ascent.summarize(likelihood, Bins(len(x), len(x)), x, weights)
+    summary = ascent.summarize(likelihood, bins, x, weights)
     evidence = jax.vmap(likelihood.log_marginal)(summary.stats) + summary.entropy
-    log_prior = bound.of_tally(law, Bins(len(x), len(x)), summary.tally, weights.shape[1])
+    log_prior = bound.of_tally(law, bins, summary.tally, weights.shape[1])
     return evidence.sum() + log_prior - law.log_constant(len(x))
 
 
@@ -84,7 +88,14 @@ def init(
     labels: ArrayLike | None = None,
     learn: Sequence[str] = (),
 ) -> VariationalState:
-    """The state of one fit. The arguments are those of `gibbs.init`; r must be from 0 to 2."""
+    """The state from which one fit starts. The arguments are as for `gibbs.init`, with 0 <= r <= 2.
+
+    Example:
+        >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
+        >>> prior = PoweredDirichletProcess(1.0, 0.5, len(x))
+        >>> jax.eval_shape(variational.init, x, prior, likelihood).weights.shape
+        (300, 32)
+    """
     law = as_law(prior, len(x), learn)
     bound.check_r(getattr(law, "r", None))
     check_likelihood(likelihood)
@@ -92,13 +103,8 @@ def init(
     labels = jnp.zeros(len(x), jnp.int32) if labels is None else jnp.asarray(labels, jnp.int32)
     weights = jax.nn.one_hot(labels, num_slots, dtype=x.dtype)
     # The first step fills in the rest, so that the update is compiled only once.
-    blank = jax.eval_shape(
-        lambda *arrays: ascent.summarize(arrays[0], Bins(len(x), len(x)), *arrays[1:]),
-        likelihood,
-        x,
-        weights,
-    )
-    summary = jax.tree.map(jnp.zeros_like, blank)
+    bins = Bins(len(x), len(x))
+    summary = zeros_like(jax.eval_shape(lambda: ascent.summarize(likelihood, bins, x, weights)))
     optimum = ascent.Optimum(law, likelihood, jnp.full((), -jnp.inf, x.dtype), summary.tally)
     zero, no = jnp.zeros((), jnp.int32), jnp.array(False)
     now = Approximation(weights, jnp.log(weights), summary, optimum, (labels < PADDING).sum())
@@ -121,16 +127,15 @@ class _Climb(NamedTuple):
 
 
 def _towards_logits(now: Approximation, step_size: Array) -> Array:
-    return (1 - step_size) * now.weights + step_size * jnp.where(
-        now.real, jax.nn.softmax(now.logits), 0
-    )
+    target = jnp.where(now.real, jax.nn.softmax(now.logits), 0)
+    return (1 - step_size) * now.weights + step_size * target
 
 
 def step(
     state: VariationalState,
     x: Array,
     *,
-    moves: Sequence[str] | None = None,
+    moves: Sequence[Move] | Move | None = None,
     max_updates: ArrayLike = 10,
 ) -> tuple[VariationalState, VariationalInfo]:
     """A few passes of coordinate ascent, on every other step from a move. The ELBO never falls.
@@ -140,19 +145,26 @@ def step(
         x: The rows that `init` was given.
         moves: Some of "merge", "birth" and "delete"; None is all, and () none. Static.
         max_updates: The most passes in a step. A move is undone unless it has gained by then.
+
+    Returns:
+        The new state, and a report on it.
+
+    Example:
+        >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
+        >>> state = jax.eval_shape(variational.init, x, PitmanYorProcess(1.0, 0.1, 300), likelihood)
+        >>> state, info = jax.eval_shape(variational.step, state, x)  # or jax.jit
     """
-    moves, old = check_moves(moves), state.now
-    patience = (
-        proposals.ATTEMPTS * len(moves) * min(max(_CELLS_PER_ROUND // x.size, 1), _MAX_ROUNDS)
-    )
+    chosen, old = check_moves(moves), state.now
+    rounds = min(max(_CELLS_PER_ROUND // x.size, 1), _MAX_ROUNDS)
+    patience = proposals.ATTEMPTS * len(chosen) * rounds
     fresh, old_elbo = old.optimum.elbo == -jnp.inf, old.optimum.elbo
     least_gain = tolerance(x)
     moving = state.move_next & (state.failures < patience)
     active = moving | ~state.settled
 
-    turn, kind = divmod(state.turn, max(len(moves), 1))
+    turn, kind = divmod(state.turn, max(len(chosen), 1))
     bold = moving & (turn % proposals.ATTEMPTS == proposals.BOLD)
-    flags = {move: moving & (kind == index) for index, move in enumerate(moves)}
+    flags = {move: moving & (kind == index) for index, move in enumerate(chosen)}
     proposed, wanted_more = proposals.propose(old, x, flags, turn)
     weights = jnp.where(moving, proposed, _towards_logits(old, state.step_size))
     num_open = (old.summary.sizes > 0).sum()
@@ -161,9 +173,8 @@ def step(
     def climb(last: _Climb) -> _Climb:
         first, before = last.count == 0, last.now.optimum
         law_steps = ascent.LAW_STEPS * (first & ~fresh)
-        new = ascent.update(
-            last.now, last.weights, state.learned, x, law_steps, first & (fresh | bold)
-        )
+        restart = first & (fresh | bold)
+        new = ascent.update(last.now, last.weights, state.learned, x, law_steps, restart)
         jumped = first & (moving | fresh)
         gain = jnp.where(jumped, jnp.inf, new.optimum.elbo - before.elbo)
         now = select(gain > 0, new, last.now)
@@ -174,9 +185,8 @@ def step(
         hopeful = (gain <= 0) | (now.optimum.elbo + left * gain >= old_elbo)
         going = (left > 0) & ~settled & (hopeful | ~moving)
         step_size = jnp.where(settled | jumped, 1, step_size)
-        return _Climb(
-            last.count + 1, going, _towards_logits(now, step_size), now, step_size, settled
-        )
+        weights = _towards_logits(now, step_size)
+        return _Climb(last.count + 1, going, weights, now, step_size, settled)
 
     going = active & (changed | ~moving)
     first = _Climb(jnp.zeros((), jnp.int32), going, weights, old, state.step_size, state.settled)
@@ -190,14 +200,9 @@ def step(
     # The law is optimised at the start of a step, so only a step that gains nothing proves rest.
     settled = jnp.where(moving, state.settled & ~succeeded, last.settled & (gain < 2 * least_gain))
     failures = jnp.where(succeeded, 0, state.failures + moving)
-    new = VariationalState(
-        now, step_size, state.turn + moving, failures, settled, ~moving | settled, state.learned
-    )
-    num_slots = weights.shape[1]
-    return new, VariationalInfo(
-        now.optimum.elbo,
-        (now.summary.sizes > 0).sum(dtype=jnp.int32),
-        last.count,
-        settled & (failures >= patience),
-        wanted_more & (num_slots != state.law.max_clusters),
-    )
+    turns, move_next = state.turn + moving, ~moving | settled
+    new = VariationalState(now, step_size, turns, failures, settled, move_next, state.learned)
+    num_clusters = (now.summary.sizes > 0).sum(dtype=jnp.int32)
+    converged = settled & (failures >= patience)
+    overflow = wanted_more & (weights.shape[1] != state.law.max_clusters)
+    return new, VariationalInfo(now.optimum.elbo, num_clusters, last.count, converged, overflow)

@@ -13,8 +13,8 @@ from jax import Array, lax
 
 from pdp_jax.likelihoods.base import Stats, cells_of, expected_scores, summarize_soft
 from pdp_jax.numerics.branching import when
-from pdp_jax.numerics.pytrees import take
-from pdp_jax.numerics.special import whitener
+from pdp_jax.numerics.pytrees import take, zeros_like
+from pdp_jax.numerics.special import dot, whitener
 from pdp_jax.variational import bound, tally
 from pdp_jax.variational.ascent import Approximation
 
@@ -46,10 +46,6 @@ class _Candidates(NamedTuple):
     bold: Array
 
 
-def _product(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision="highest")
-
-
 def _side_by_side(*trees: Stats, axis: int = 0) -> Stats:
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves, axis), *trees)
 
@@ -58,19 +54,15 @@ def _merges(now: Approximation, attempt: Array) -> _Candidates:
     """Join each cluster to the one that best explains its rows; at attempt 1, the next best."""
     weights, stats, is_open = now.weights, now.summary.stats, now.summary.sizes > 0
     slots = jnp.arange(len(is_open))
-    affinity = _product(weights.T, jnp.where(jnp.isfinite(now.logits), now.logits, 0))
+    affinity = dot(weights.T, jnp.where(jnp.isfinite(now.logits), now.logits, 0))
     affinity = jnp.where(is_open & (slots != slots[:, None]), affinity, -jnp.inf)
     passed_over = (attempt == 1) & (slots == affinity.argmax(1)[:, None])
     affinity = jnp.where(passed_over, -jnp.inf, affinity)
     partner = affinity.argmax(1)
     joined = jax.vmap(now.optimum.likelihood.combine)(stats, take(stats, partner))
-    return _Candidates(
-        jnp.pad(jnp.minimum(weights + weights[:, partner], 1), ((0, 0), (0, len(slots)))),
-        _side_by_side(joined, jax.tree.map(jnp.zeros_like, joined)),
-        partner,
-        is_open & (affinity.max(1) > -jnp.inf),
-        attempt == BOLD,
-    )
+    both = jnp.pad(jnp.minimum(weights + weights[:, partner], 1), ((0, 0), (0, len(slots))))
+    stats, allowed = _side_by_side(joined, zeros_like(joined)), affinity.max(1) > -jnp.inf
+    return _Candidates(both, stats, partner, is_open & allowed, attempt == BOLD)
 
 
 def _stretched(points: tuple[Array, Array], residuals: Array, metric: Array) -> list[Array]:
@@ -80,13 +72,13 @@ def _stretched(points: tuple[Array, Array], residuals: Array, metric: Array) -> 
     multiplied by the precision within clusters, which shows long clusters lying side by side.
     """
     size, width = residuals.shape
-    variances = _product(jnp.ones(size, residuals.dtype), residuals**2) / size + 1e-10
+    variances = dot(jnp.ones(size, residuals.dtype), residuals**2) / size + 1e-10
     scales = jnp.where(metric > 0, lax.rsqrt(variances), 1)
     if width > _MAX_WHITENED:
         return [a * scales for a in points]
-    root = whitener(_product(residuals.T, residuals) / size + jnp.diag(1e-5 * variances))
-    stretch = jnp.where(metric == 2, _product(root.T, root) * variances.min(), jnp.diag(scales))
-    return [_product(a, stretch) for a in points]
+    root = whitener(dot(residuals.T, residuals) / size + jnp.diag(1e-5 * variances))
+    stretch = jnp.where(metric == 2, dot(root.T, root) * variances.min(), jnp.diag(scales))
+    return [dot(a, stretch) for a in points]
 
 
 def _cuts(now: Approximation, x: Array, attempt: Array, turn: Array) -> Array:
@@ -95,25 +87,23 @@ def _cuts(now: Approximation, x: Array, attempt: Array, turn: Array) -> Array:
     By `attempt`: one end of its longest axis, its least likely row, or one end of any axis.
     """
     weights, x = now.weights, jnp.nan_to_num(x) if cells_of(now.optimum.likelihood).latent else x
-    centers = _product(weights.T, x) / jnp.maximum(now.summary.sizes, 1e-30)[:, None]
-    residuals = now.real * (x - _product(weights, centers))
+    centers = dot(weights.T, x) / jnp.maximum(now.summary.sizes, 1e-30)[:, None]
+    residuals = now.real * (x - dot(weights, centers))
     x, centers = _stretched((x, centers), residuals, (turn // ATTEMPTS + attempt) % 3)
 
     def along(axes: Array) -> Array:
-        return _product(x, axes.T) - (centers * axes).sum(1)
+        return dot(x, axes.T) - (centers * axes).sum(1)
 
     def lengthen(_: Array, axes: Array) -> Array:
         pulls = weights * along(axes)
-        axes = _product(pulls.T, x) - pulls.sum(0)[:, None] * centers
+        axes = dot(pulls.T, x) - pulls.sum(0)[:, None] * centers
         return axes / (jnp.abs(axes).max(1, keepdims=True) + 1e-30)
 
     # A multiplicative hash picks other rows at each turn, and spares compiling a generator.
     index = jnp.arange(len(x), dtype=jnp.uint32)[:, None]
     luck = (index + 1) * (turn.astype(jnp.uint32) + 1) * jnp.uint32(0x9E3779B1)
-    rows = jnp.where(
-        weights > weights.max(0) / 2, jnp.where(attempt == 1, -now.logits, luck), -jnp.inf
-    )
-    rows = rows.argmax(0)
+    appeal = jnp.where(attempt == 1, -now.logits, luck)
+    rows = jnp.where(weights > weights.max(0) / 2, appeal, -jnp.inf).argmax(0)
     axes = lax.fori_loop(0, _POWER_STEPS * (attempt == 0), lengthen, x[rows] - centers)
     # A cut through the centre would halve the middle one of three groups.
     reach = ((x[rows] - centers) * axes).sum(1)
@@ -132,7 +122,7 @@ def _births(now: Approximation, x: Array, attempt: Array, turn: Array) -> _Candi
         return jnp.hstack([weights * (1 - leaving), weights * leaving])
 
     def sizes(both: Array) -> Array:
-        return _product(jnp.ones(len(x), x.dtype), both)
+        return dot(jnp.ones(len(x), x.dtype), both)
 
     def refine(i: Array, carry: tuple[Array, Stats]) -> tuple[Array, Stats]:
         both = carry[0]
@@ -170,9 +160,8 @@ def _gains(now: Approximation, candidates: _Candidates, merging: Array) -> Array
         return jnp.concatenate([old + change(leaf), old], -1)
 
     added = jnp.append(jnp.full(num_slots, 1 - 2 * merging), 0)
-    priors = jax.vmap(lambda total, size: bound.log_prior(law, bins, total, size), -1)(
-        jax.tree.map(totals, shares), (now.summary.sizes > 0).sum() + added
-    )
+    log_prior = jax.vmap(lambda total, size: bound.log_prior(law, bins, total, size), -1)
+    priors = log_prior(jax.tree.map(totals, shares), (now.summary.sizes > 0).sum() + added)
     return change(own) + priors[:-1] - priors[-1]
 
 
@@ -193,7 +182,7 @@ def _apply(now: Approximation, candidates: _Candidates, merging: Array) -> tuple
 
     (taken, _), homes = lax.scan(claim, (jnp.zeros_like(is_open), ~is_open), order)
     homes = jnp.zeros_like(homes).at[order].set(homes).T.ravel()
-    arrivals = _product(candidates.weights, jax.nn.one_hot(homes, len(slots)))
+    arrivals = dot(candidates.weights, jax.nn.one_hot(homes, len(slots)))
     return jnp.where(taken, 0, now.weights) + arrivals, ~merging & (chosen & ~taken).any()
 
 
@@ -219,7 +208,7 @@ def propose(
         return result
 
     def merge_or_birth(_: object) -> tuple[Array, Array]:
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(_merges, now, attempt))
+        blank = zeros_like(jax.eval_shape(_merges, now, attempt))
         candidates = when(flags.get("merge"), lambda _: _merges(now, attempt), blank)
         candidates = when(flags.get("birth"), lambda _: _births(now, x, attempt, turn), candidates)
         return _apply(now, candidates, flags.get("merge", no))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdp_jax.likelihoods.base import Likelihood
-from pdp_jax.numerics.pytrees import Pytree
+from pdp_jax.numerics.pytrees import Pytree, pad_to
 from pdp_jax.priors.laws import Law
 from pdp_jax.variational.ascent import Approximation, Summary
 
@@ -74,19 +74,16 @@ class VariationalInfo(NamedTuple):
 
 
 def grow(state: VariationalState, num_slots: int) -> VariationalState:
-    """The same state, or batch of states, with empty slots added to make `num_slots`."""
+    """The same state, or batch of states, with empty slots added to make `num_slots`.
 
-    def pad[Tree](tree: Tree, axis: int = -1, fill: float = 0) -> Tree:
-        def one(leaf: Array) -> Array:
-            widths = [(0, 0)] * leaf.ndim
-            widths[axis] = (0, num_slots - leaf.shape[axis])
-            return jnp.pad(leaf, widths, constant_values=fill)
-
-        return jax.tree.map(one, tree)
-
+    Example:
+        >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
+        >>> state = jax.eval_shape(variational.init, x, PitmanYorProcess(1.0, 0.1, 300), likelihood)
+        >>> jax.eval_shape(lambda state: variational.grow(state, 64), state).weights.shape
+        (300, 64)
+    """
     weights, logits, (stats, counts, entropy), optimum, num_rows = state.now
-    summary = Summary(pad(stats, state.turn.ndim), pad(counts), pad(entropy))
-    optimum = optimum._replace(slopes=pad(optimum.slopes))
-    return state.replace(
-        now=Approximation(pad(weights), pad(logits, -1, -jnp.inf), summary, optimum, num_rows)
-    )
+    weights, counts, entropy, slopes = pad_to((weights, counts, entropy, optimum.slopes), num_slots)
+    summary = Summary(pad_to(stats, num_slots, state.turn.ndim), counts, entropy)
+    logits, optimum = pad_to(logits, num_slots, fill=-jnp.inf), optimum._replace(slopes=slopes)
+    return state.replace(now=Approximation(weights, logits, summary, optimum, num_rows))

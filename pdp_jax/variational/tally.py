@@ -5,7 +5,7 @@ the number of bins grows as the square root of N.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jax import Array, lax
 from pdp_jax.numerics import blocks
 from pdp_jax.numerics.blocks import Block
 from pdp_jax.numerics.pytrees import take
+from pdp_jax.numerics.special import dot
 
 _MIN_BITS = 6
 _BLOCK_CELLS = 2**16
@@ -24,7 +25,7 @@ class Bins(NamedTuple):
     """The bins of a sequence of `size` rows, of which all after `num_points` are padding."""
 
     size: int
-    num_points: Any
+    num_points: Array | int
 
     @property
     def _bits(self) -> int:
@@ -100,7 +101,7 @@ def entropy(weights: Array) -> Array:
     def add(total: Array, block: Block) -> Array:
         part = block.of(weights, 0)
         terms = part * jnp.log(jnp.where(part > 0, part, 1))
-        return total - jnp.matmul(jnp.ones(block.size, part.dtype), terms, precision="highest")
+        return total - dot(jnp.ones(block.size, part.dtype), terms)
 
     return _fold(add, jnp.zeros_like(weights[0]), weights)
 
