@@ -1,16 +1,19 @@
 """From a table's numbers to the rows of a `Product`: real columns, then categories, then counts."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, get_args
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from pdp_jax.likelihoods import discrete
 from pdp_jax.likelihoods.base import Columns, Prepared
 from pdp_jax.likelihoods.product import Product
 from pdp_jax.support.inputs import CellError
 
+Kind = Literal["real", "categorical", "count"]
+KINDS = get_args(Kind)
 MAX_COUNT = 100_000  # The terms of a log probability grow with the count, and cancel in float32.
 _PSEUDOCOUNT = 0.5
 
@@ -19,7 +22,7 @@ class Indicators(Columns):
     """A 0/1 column for each of the `levels` of each column."""
 
     names: Sequence[str]
-    levels: Sequence[Sequence[Any]]
+    levels: Sequence[Sequence[str | float]]
 
     def _cut(self, x: np.ndarray) -> list[np.ndarray]:
         return np.split(x, np.cumsum([len(levels) for levels in self.levels])[:-1], 1)
@@ -35,9 +38,8 @@ class Indicators(Columns):
         """Each level's chance under "column=level". Only levels that are numbers have a mean."""
         shares: dict[str, np.ndarray] = {}
         moments = []
-        for name, levels, chances in zip(
-            self.names, self.levels, self._cut(description["chances"]), strict=True
-        ):
+        tables = self._cut(description["chances"])
+        for name, levels, chances in zip(self.names, self.levels, tables, strict=True):
             shown = [f"{level:.15g}" if isinstance(level, float) else level for level in levels]
             shares |= {f"{name}={level}": p for level, p in zip(shown, chances.T, strict=True)}
             values = np.array([np.nan if isinstance(v, str) else v for v in levels], float)
@@ -87,10 +89,9 @@ class SideBySide(Columns):
     unused: dict[str, str]
     size: int
 
-    def _cut(self, x: np.ndarray) -> Any:
-        return zip(
-            self.parts, self.places, np.split(x, np.cumsum(self.widths)[:-1], 1), strict=True
-        )
+    def _cut(self, x: np.ndarray) -> Iterator[tuple[Columns, np.ndarray, np.ndarray]]:
+        blocks = np.split(x, np.cumsum(self.widths)[:-1], 1)
+        return zip(self.parts, self.places, blocks, strict=True)
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         pairs = zip(self.parts, self.places, strict=True)
@@ -111,9 +112,8 @@ class SideBySide(Columns):
 
     @property
     def dropped(self) -> dict[str, str]:
-        return self.unused | {
-            name: why for part in self.parts for name, why in part.dropped.items()
-        }
+        own = {name: why for part in self.parts for name, why in part.dropped.items()}
+        return self.unused | own
 
     def decode(self, description: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         count = len(next(iter(description.values())))
@@ -128,36 +128,28 @@ class SideBySide(Columns):
         return {"mean": mean, "covariance": covariance} | shares
 
 
-def _concentration(family: Any, count: int) -> tuple[Any, bool]:
-    learned = family.concentration is None
-    value = np.exp(discrete.CONCENTRATION_PRIOR[0]) if learned else family.concentration
-    return jnp.asarray(np.full(count, value), float), learned
+def _concentration(given: float | None, count: int) -> tuple[Array, bool]:
+    value = np.exp(discrete.CONCENTRATION_PRIOR[0]) if given is None else given
+    return jnp.asarray(np.full(count, value), float), given is None
 
 
-def _reals(family: Any, rows: np.ndarray, names: list[str], levels: list[Any]) -> Prepared:
-    return family.prepare(rows, names)
-
-
-def _categories(family: Any, rows: np.ndarray, names: list[str], levels: list[Any]) -> Prepared:
-    columns, sizes = Indicators(names, levels), tuple(map(len, levels))
+def _categories(given: float | None, rows: np.ndarray, columns: Indicators) -> Prepared:
+    sizes = tuple(map(len, columns.levels))
     x = columns.encode(rows)
     totals = np.split(x.sum(0) + _PSEUDOCOUNT, np.cumsum(sizes)[:-1])
     base = jnp.asarray(np.concatenate([total / total.sum() for total in totals]), float)
-    likelihood = discrete.DirichletCategorical(*_concentration(family, len(names)), base, sizes)
+    likelihood = discrete.DirichletCategorical(*_concentration(given, len(sizes)), base, sizes)
     return Prepared(jnp.asarray(x, float), likelihood, columns)
 
 
-def _counts(family: Any, rows: np.ndarray, names: list[str], levels: list[Any]) -> Prepared:
+def _counts(given: float | None, rows: np.ndarray, names: list[str]) -> Prepared:
     present = np.ma.masked_invalid(rows)
     columns = Tallies(names, np.maximum(present.std(0).filled(1), 1))
     x = columns.encode(rows)
     mean = (np.nansum(rows, 0) + _PSEUDOCOUNT) / np.maximum(present.count(0), 1)
     settings = (jnp.asarray(a, float) for a in (mean, columns.unit))
-    likelihood = discrete.GammaPoisson(*_concentration(family, len(names)), *settings)
+    likelihood = discrete.GammaPoisson(*_concentration(given, len(names)), *settings)
     return Prepared(jnp.asarray(x, float), likelihood, columns)
-
-
-ENCODERS = {"real": _reals, "categorical": _categories, "count": _counts}
 
 
 def prepare(
@@ -165,13 +157,20 @@ def prepare(
 ) -> Prepared:
     """Encode each kind of column by its own member of `families`, a `Mixed`."""
     parts, places = [], []
-    for kind, encoder in ENCODERS.items():
-        if own := [i for i, name in enumerate(kinds) if name == kind]:
-            chosen = [names[i] for i in own], [levels[i] for i in own]
-            parts.append(encoder(getattr(families, kind), rows[:, own], *chosen))
-            places.append(np.array(own))
+    for kind in KINDS:
+        if not (own := [i for i, name in enumerate(kinds) if name == kind]):
+            continue
+        cells, titles = rows[:, own], [names[i] for i in own]
+        if kind == "real":
+            parts.append(families.real.prepare(cells, titles))
+        elif kind == "count":
+            parts.append(_counts(families.count.concentration, cells, titles))
+        else:
+            indicators = Indicators(titles, [levels[i] for i in own])
+            parts.append(_categories(families.categorical.concentration, cells, indicators))
+        places.append(np.array(own))
     blocks, likelihoods, columns = zip(*parts, strict=True)
     widths = tuple(x.shape[1] for x in blocks)
-    unused = {name: why for name, why in zip(names, kinds, strict=True) if why not in ENCODERS}
+    unused = {name: why for name, why in zip(names, kinds, strict=True) if why not in KINDS}
     joined = SideBySide(columns, places, widths, unused, len(kinds))
     return Prepared(jnp.asarray(np.hstack(blocks)), Product(likelihoods, widths), joined)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,8 @@ _MAX_DF = 1000
 _MIN_BLUR = 1e-10  # Near what float32 resolves in a column of unit spread.
 
 
-def _on_device(value: Any, dtype: np.dtype) -> jax.Array:
-    return value.astype(dtype) if is_traced(value) else jax.device_put(np.asarray(value, dtype))
+def _on_device(value: ArrayLike, dtype: np.dtype) -> jax.Array:
+    return jnp.array(value, dtype) if is_traced(value) else jax.device_put(np.asarray(value, dtype))
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,15 @@ class Gaussian:
         resolution: The standard deviation of the error in a recorded value: a number, or one for
             each column. No cluster is narrower. By default it is judged from repeated values if
             the scale is learned, and is zero if the scale is given.
+
+    Example:
+        >>> Gaussian("diagonal").prepare(datasets.diamond(300)[0]).x.shape
+        (300, 2)
     """
 
     takes_gaps: ClassVar[bool] = True
 
-    covariance: str = "full"
+    covariance: Literal["full", "diagonal"] = "full"
     mean: ArrayLike | None = None
     kappa: float | None = None
     nu: float | None = None
@@ -73,7 +77,7 @@ class Gaussian:
         return next((len(value) for value in given if value.ndim), None)
 
     def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
-        """Standardise (N, D) rows, and state the likelihood in the standardised units."""
+        """Return the (N, D) rows standardised, the likelihood in those units, and the encoding."""
         rows = rows if is_traced(rows) else np.asarray(rows, np.float64)
         full = self.covariance == "full"
         columns = self._columns(rows, names or [str(column) for column in range(rows.shape[1])])
@@ -98,15 +102,12 @@ class Gaussian:
             scale = columns.forward.T @ self._scale(size) @ columns.forward
             scale = scale if full else scale.diagonal()
         shape, rate = hierarchical.KAPPA_PRIOR
-        values: dict[str, Any] = {
-            "mean": mean.reshape(-1, width),
-            "kappa": shape / rate if self.kappa is None else self.kappa,
-            "nu": nu,
-            "scale": scale.reshape(-1, width, width),
-            "blur": self._blur(rows, x, columns).reshape(-1, width),
-        }
         likelihood = hierarchical.HierarchicalWishart(
-            **{name: _on_device(value, dtype) for name, value in values.items()},
+            _on_device(mean.reshape(-1, width), dtype),
+            _on_device(shape / rate if self.kappa is None else self.kappa, dtype),
+            _on_device(nu, dtype),
+            _on_device(scale.reshape(-1, width, width), dtype),
+            _on_device(self._blur(rows, x, columns).reshape(-1, width), dtype),
             learned=tuple(name for name in ("scale", "kappa", "nu") if getattr(self, name) is None),
         )
         ready = likelihood if is_traced(x) else allowing(likelihood, x)
@@ -175,6 +176,10 @@ class StudentT(Gaussian):
 
     Args:
         df: Degrees of freedom, above 2. The lower, the heavier the tails.
+
+    Example:
+        >>> StudentT(df=5.0).prepare(datasets.diamond(300)[0]).x.shape  # two columns, and w
+        (300, 3)
     """
 
     df: float = field(default=4.0, kw_only=True)

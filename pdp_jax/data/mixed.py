@@ -1,26 +1,28 @@
 """Tables of categories, counts and measurements, as users name their likelihoods."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from numpy.typing import ArrayLike
+
+from pdp_jax.data.encoding import KINDS, Kind
 from pdp_jax.data.gaussian import Gaussian
-from pdp_jax.likelihoods.base import Family, Prepared
+from pdp_jax.likelihoods.base import Prepared
 from pdp_jax.support import checks, inputs
 lazy from pdp_jax.data.schema import Schema
 
-KINDS = ("real", "categorical", "count")
 
-
-class _OfTables:
-    def bind(self, X: Any) -> Family:
+class _OfTables(ABC):
+    @abstractmethod
+    def bind(self, X: ArrayLike) -> Gaussian | Schema:
         """The family for this table, with the kind and the levels of each column settled."""
-        raise NotImplementedError
 
-    def prepare(self, rows: Any, names: Sequence[str] | None = None) -> Prepared:
-        """Encode a table."""
-        family: Any = self.bind(rows)
-        numbers = family.numbers(rows) if hasattr(family, "numbers") else rows
+    def prepare(self, rows: ArrayLike, names: Sequence[str] | None = None) -> Prepared:
+        """Return a table's encoded rows, the likelihood for them, and the encoding."""
+        family = self.bind(rows)
+        numbers = rows if isinstance(family, Gaussian) else family.numbers(rows)
         names = names or inputs.column_names(rows)
         return family.prepare(inputs.as_rows(numbers, names, gaps=True), names)
 
@@ -42,9 +44,14 @@ class Categorical(_Discrete):
 
     Args:
         concentration: How near clusters are to the whole column; None learns it for each column.
+
+    Example:
+        >>> Categorical().bind(pd.DataFrame({"pet": ["dog", "cat", "dog"]})).levels
+        [['cat', 'dog']]
     """
 
-    def bind(self, X: Any) -> Family:
+    def bind(self, X: ArrayLike) -> Schema:
+        """The family for this table, with every column categorical and its levels settled."""
         return Schema.of(X, Mixed(categorical=self), "categorical")
 
 
@@ -56,9 +63,14 @@ class Poisson(_Discrete):
 
     Args:
         concentration: How near clusters are to the whole column; None learns it for each column.
+
+    Example:
+        >>> Poisson().bind(np.array([[0, 3], [2, 7]])).kinds
+        ['count', 'count']
     """
 
-    def bind(self, X: Any) -> Family:
+    def bind(self, X: ArrayLike) -> Schema:
+        """The family for this table, with every column a count."""
         return Schema.of(X, Mixed(count=self), "count")
 
 
@@ -70,13 +82,18 @@ class Mixed(_OfTables):
     that look like counts are "count". Other columns, and all those of an array, are "real".
 
     Args:
-        columns: The kind of any column, by its name or, in an array, its position.
+        columns: "real", "categorical" or "count" for any column, by name or, in an array, position.
         real: A `Gaussian` or a `StudentT`, for the real columns together.
         categorical: For the categorical columns.
         count: For the counts.
+
+    Example:
+        >>> table = pd.DataFrame({"age": [31.5, 40.0], "pet": ["dog", "cat"], "visits": [2, 5]})
+        >>> Mixed({"visits": "count"}).bind(table).kinds
+        ['real', 'categorical', 'count']
     """
 
-    columns: Mapping[Any, str] | None = None
+    columns: Mapping[Any, Kind] | None = None
     real: Gaussian = Gaussian()  # noqa: RUF009 (frozen)
     categorical: Categorical = Categorical()
     count: Poisson = Poisson()
@@ -90,7 +107,8 @@ class Mixed(_OfTables):
             if not isinstance(value := getattr(self, name), family):
                 raise ValueError(f"{name} must be like {family.__name__}(); got {value!r}")
 
-    def bind(self, X: Any) -> Family:
+    def bind(self, X: ArrayLike) -> Gaussian | Schema:
+        """The family for this table, with each column's kind settled; `real` if all are real."""
         if not self.columns and not hasattr(X, "columns"):
             return self.real
         schema = Schema.of(X, self, None)

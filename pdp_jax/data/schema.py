@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from pdp_jax.data import encoding
 from pdp_jax.likelihoods.base import Prepared
@@ -18,7 +19,7 @@ _FEW_ROWS = 10
 _GLANCE = 10_000
 
 
-def _frame(X: Any) -> pd.DataFrame:
+def _frame(X: ArrayLike) -> pd.DataFrame:
     if isinstance(X, pd.DataFrame):
         return X
     cells = inputs.as_cells(X)
@@ -27,7 +28,7 @@ def _frame(X: Any) -> pd.DataFrame:
     return pd.DataFrame(cells, columns=inputs.column_names(X)).infer_objects()
 
 
-def _key(value: Any) -> str:
+def _key(value: object) -> str:
     """1, 1.0, True and "1" are one level, since files and gaps turn them into each other."""
     if isinstance(value, int | np.integer | np.bool_):
         return str(int(value))
@@ -75,21 +76,17 @@ def kind_of(column: pd.Series) -> str:
 
 def _numeric_kind(numbers: pd.Series, integers: bool) -> str:
     """pandas keeps integers with gaps as floats. Mixed Poissons vary at least by their mean."""
-    if (
-        numbers.min() != 0
-        or not 1 <= numbers.max() <= _MAX_GUESSED_COUNT
-        or (numbers % 1 != 0).any()
-    ):
+    small = numbers.min() == 0 and 1 <= numbers.max() <= _MAX_GUESSED_COUNT
+    if not small or (numbers % 1 != 0).any():
         return "real"
     if numbers.max() == 1:
         return "categorical"
     return "count" if integers and numbers.var() >= numbers.mean() else "real"
 
 
-def _levels(column: pd.Series) -> list[Any]:
-    declared = (
-        isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.size <= MAX_LEVELS
-    )
+def _levels(column: pd.Series) -> list[str | float]:
+    typed = isinstance(column.dtype, pd.CategoricalDtype)
+    declared = typed and column.cat.categories.size <= MAX_LEVELS
     values = column.cat.categories if declared else pd.Series(column.dropna().unique())
     found = {_key(v): v if isinstance(v, str | int | float) else str(v) for v in values.tolist()}
     if len(found) > MAX_LEVELS:
@@ -113,10 +110,10 @@ class Schema:
 
     families: Any
     kinds: list[str]
-    levels: list[list[Any] | None]
+    levels: list[list[str | float] | None]
 
     @classmethod
-    def of(cls, X: Any, families: Any, every: str | None) -> Schema:
+    def of(cls, X: ArrayLike, families: Any, every: str | None) -> Schema:
         """Give `every` column one kind, or else those that `families` does not name their own."""
         frame, chosen = _frame(X), {str(k): v for k, v in (families.columns or {}).items()}
         columns = [frame.iloc[:, i] for i in range(frame.shape[1])]
@@ -128,12 +125,12 @@ class Schema:
             "empty" if column.isna().all() else chosen.get(name) or every or kind_of(column)
             for name, column in zip(names, columns, strict=True)
         ]
-        if not set(kinds) & set(encoding.ENCODERS):
+        if not set(kinds) & set(encoding.KINDS):
             raise ValueError(f"X has no column to cluster: {dict(zip(names, kinds, strict=True))}")
         pairs = zip(columns, kinds, strict=True)
         return cls(families, kinds, [_levels(c) if k == "categorical" else None for c, k in pairs])
 
-    def numbers(self, X: Any) -> np.ndarray:
+    def numbers(self, X: ArrayLike) -> np.ndarray:
         """(N, D) floats: a category's place among its levels, and NaN in unused columns."""
         frame = _frame(X)
         rows = np.full(frame.shape, np.nan)
@@ -148,10 +145,9 @@ class Schema:
                         "those cells count as missing",
                         UserWarning,
                     )
-                rows[:, i] = np.array([*(places.get(_key(v), np.nan) for v in values), np.nan])[
-                    codes
-                ]
-            elif kind in encoding.ENCODERS:
+                numbers = [places.get(_key(value), np.nan) for value in values]
+                rows[:, i] = np.array([*numbers, np.nan])[codes]
+            elif kind in encoding.KINDS:
                 rows[:, i] = inputs.as_rows(column.to_frame(), gaps=True)[:, 0]
         return rows
 

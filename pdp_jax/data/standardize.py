@@ -48,13 +48,11 @@ class Standardized(Columns):
         if not max(x.max(), -x.min()) <= _MAX_SPREADS:
             row, column = np.argwhere(~(np.abs(x) <= _MAX_SPREADS))[0]
             column = self.kept[column]
-            raise CellError(
-                rows[row, column],
-                row,
-                self.names[column],
+            advice = (
                 f", more than {_MAX_SPREADS:g} times the column's spread from its centre; "
-                "if it marks a missing value, make it NaN",
+                "if it marks a missing value, make it NaN"
             )
+            raise CellError(rows[row, column], row, self.names[column], advice)
         return x
 
     def _deduced(self, rows: np.ndarray) -> np.ndarray:
@@ -68,9 +66,8 @@ class Standardized(Columns):
             told = (gaps.sum(1) == 1) & (shares[source] > _CLEAR_SHARE) & ~np.isnan(rows[:, column])
             centred, source = np.nan_to_num(rows[told] - self.center), source[told]
             rest, target = centred[:, column] - centred @ self.forward @ weights, self.kept[source]
-            rows[told, target] = (
-                self.center[target] + rest / weights[source] * self.backward[source, target]
-            )
+            offset = rest / weights[source] * self.backward[source, target]
+            rows[told, target] = self.center[target] + offset
             rows[told, column] = np.nan
         return rows
 
@@ -146,12 +143,8 @@ def standardize(
 
     # With few distinct rows, columns determine each other by chance.
     varied = len(whole) > 0 and (np.ptp(whole, axis=0) > 0)[kept].all()
-    if (
-        drop
-        and varied
-        and not constant.all()
-        and len(np.unique(whole[:10_000], axis=0)) > 2 * num_columns + 2
-    ):
+    search = drop and varied and not constant.all()
+    if search and len(np.unique(whole[:10_000], axis=0)) > 2 * num_columns + 2:
         center_all = whole.mean(0)
         factor = np.linalg.qr((whole - center_all) @ forward, mode="r") / np.sqrt(len(whole))
         column = 1

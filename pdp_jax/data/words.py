@@ -1,7 +1,8 @@
 """The two likelihoods for documents, as users name them."""
 
 from dataclasses import dataclass
-from typing import Any
+
+from numpy.typing import ArrayLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -10,13 +11,17 @@ class Multinomial:
 
     That distribution is Dirichlet(concentration * base).
 
-    Attributes:
+    Args:
         concentration: How near each cluster is to `base`; None learns it.
         base: (V,) positive weights of the words; None takes their frequencies in the corpus.
+
+    Example:
+        >>> Multinomial(concentration=50.0)  # for fit(counts, likelihood=...)
+        Multinomial(concentration=50.0, base=None)
     """
 
     concentration: float | None = None
-    base: Any = None
+    base: ArrayLike | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +31,14 @@ class CompoundMultinomial(Multinomial):
     That is Dirichlet(document_concentration * the cluster's), so a word that a document repeats
     says little more about its cluster than the first use did. It suits longer texts.
 
-    Attributes:
+    Args:
         concentration: How near each cluster is to `base`; None learns it.
         base: (V,) positive weights of the words; None takes how many documents use each.
         document_concentration: How near each document is to its cluster; None learns it.
+
+    Example:
+        >>> CompoundMultinomial(document_concentration=100.0)  # for fit(counts, likelihood=...)
+        CompoundMultinomial(concentration=None, base=None, document_concentration=100.0)
     """
 
     document_concentration: float | None = None
