@@ -179,7 +179,7 @@ class ExchangeablePoweredProcess(PartitionDistribution):
         validate_args: As in NumPyro.
 
     Example:
-        >>> ExchangeablePoweredProcess(alpha=1.0, r=np.array([0.5, 1.0]), num_points=100).shape()
+        >>> ExchangeablePoweredProcess(alpha=1.0, r=jnp.array([0.5, 1.0]), num_points=100).shape()
         (2, 100)
     """
 
