@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from pdp_jax.partitions.padding import pad_rows, round_up
-from pdp_jax.priors.laws import ExchangeableLaw, Law
+from pdp_jax.priors.laws import Law
 
 _MIN_PADDED_ROWS = 17
 
@@ -64,7 +64,7 @@ class Kernel[State, Kept, X = Any, Model = Any](Protocol):
 def padded_size(num_rows: int, law: Law, learned: tuple[str, ...]) -> int:
     """The number of rows, rounded up if the law allows it."""
     # Z_N depends on N, and the sums for extreme r run backwards from the last row.
-    rigid = (isinstance(law, ExchangeableLaw) and learned) or not getattr(law, "moderate", True)
+    rigid = (law.costly_constant and learned) or not getattr(law, "moderate", True)
     return num_rows if rigid or num_rows < _MIN_PADDED_ROWS else round_up(num_rows)
 
 

@@ -20,7 +20,6 @@ from pdp_jax.partitions import counting
 from pdp_jax.partitions.metrics import agreement
 from pdp_jax.partitions.padding import slots_for
 from pdp_jax.priors.arguments import MAX_NORMALIZED_ROWS
-from pdp_jax.priors.laws import ExchangeableLaw
 from pdp_jax.results.fit import FitResult
 from pdp_jax.run.diagnostics import JUDGED
 from pdp_jax.storage.saved import Fit, Saved, Sweep
@@ -80,7 +79,7 @@ class SweepResult(Sequence[FitResult]):
         """
         order, law = self[0].order, self[0]._found.law
         most = int(np.clip(2**21 // len(order), 16, 4000))
-        if isinstance(law, ExchangeableLaw):
+        if law.costly_constant:
             if len(order) > MAX_NORMALIZED_ROWS:
                 return np.full(len(self), np.nan)
             most = int(np.clip(2**26 // len(order) ** 2, 8, most))

@@ -14,14 +14,14 @@ from scipy.special import logsumexp, softmax
 
 from pdp_jax.data.documents import Documents
 from pdp_jax.data.posterior import Draws, Posterior
+from pdp_jax.documents import urns
 from pdp_jax.documents.corpus import Corpus
 from pdp_jax.documents.model import WordModel
+from pdp_jax.documents.urns import Urns
 from pdp_jax.numerics.pytrees import take
 from pdp_jax.partitions.padding import slots_for
 from pdp_jax.partitions.summary import owners
-from pdp_jax.scoring import urns
 from pdp_jax.scoring.predictive import Predictive
-from pdp_jax.scoring.urns import Urns
 from pdp_jax.support.counts import fingerprints
 
 _STORED_CELLS = 2**25

@@ -26,11 +26,6 @@ class Mixture[Block](Protocol):
         """(T, M) log probability that a new row takes each slot and has its values."""
 
 
-def log_shares(law: Law, sizes: Array) -> Array:
-    """The log probability that one more row takes each slot."""
-    return jax.nn.log_softmax(law.log_slot_weights(sizes))
-
-
 def joining[Block](mixture: Mixture[Block], rows: Block) -> Array:
     """`log_joint` with the clusters alone."""
     return jnp.where(mixture.occupied[:, None], mixture.log_joint(rows), -jnp.inf)

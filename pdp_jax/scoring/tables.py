@@ -20,7 +20,7 @@ from pdp_jax.partitions import counting
 from pdp_jax.partitions.padding import pad_rows, round_slots, slots_for, with_slots
 from pdp_jax.partitions.summary import owners
 from pdp_jax.priors.laws import Law
-from pdp_jax.scoring.predictive import Predictive, joining, log_shares
+from pdp_jax.scoring.predictive import Predictive, joining
 
 _BLOCK_CELLS = 2**18
 
@@ -41,7 +41,7 @@ class _Mixture(NamedTuple):
 
 def _mixture(law: Law, likelihood: Likelihood, stats: Stats, sizes: Array) -> _Mixture:
     predictors = densities(likelihood, stats)
-    return _Mixture(likelihood, predictors, log_shares(law, sizes), sizes > 0, stats)
+    return _Mixture(likelihood, predictors, law.log_shares(sizes), sizes > 0, stats)
 
 
 @partial(jax.jit, static_argnums=2)
@@ -169,7 +169,7 @@ def _left_out(x: Array, draws: Draws[Likelihood], points: Array, num_slots: int)
             alone = cells.accumulate_after(cluster, row[None], jnp.zeros(1, label.dtype), 1)
             rest = jax.vmap(partial(likelihood.combine, sign=-1))(cluster, alone)
             own = cells.predictive_scores(densities(likelihood, rest), row[None])[0, 0]
-            shares = log_shares(law, sizes - (slots == label))
+            shares = law.log_shares(sizes - (slots == label))
             return logsumexp(jnp.where(slots == label, own, scores) + shares)
 
         scores = cells.predictive_scores(densities(likelihood, stats), x[points]).T
