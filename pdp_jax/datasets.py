@@ -12,6 +12,9 @@ from scipy import sparse
 type Labelled = tuple[np.ndarray, np.ndarray]
 
 
+__all__ = ["blobs", "density", "diamond", "documents", "grid"]
+
+
 def _scatter(centers: ArrayLike, sd: float, num_rows: int, rng: np.random.Generator) -> Labelled:
     centers = np.asarray(centers)
     labels = rng.integers(len(centers), size=num_rows)
@@ -22,6 +25,7 @@ def density(num_rows: int = 1000, seed: int = 0) -> Labelled:
     """Return (N, 2) rows and their labels, from 19 clusters along a diagonal, crowded at one end.
 
     Example:
+        >>> from pdp_jax import datasets
         >>> X, labels = datasets.density()
         >>> X.shape, len(set(labels))
         ((1000, 2), 19)
@@ -34,6 +38,7 @@ def diamond(num_rows: int = 1000, seed: int = 0) -> Labelled:
     """Return (N, 2) rows and their labels, from two distant groups of five tight clusters.
 
     Example:
+        >>> from pdp_jax import datasets
         >>> X, labels = datasets.diamond(300)
         >>> X.shape, len(set(labels))
         ((300, 2), 10)
@@ -47,6 +52,7 @@ def grid(num_rows: int = 1000, seed: int = 0, side: int = 5) -> Labelled:
     """Return (N, 2) rows and their labels, from a square lattice of `side` x `side` clusters.
 
     Example:
+        >>> from pdp_jax import datasets
         >>> X, labels = datasets.grid(side=3)
         >>> X.shape, len(set(labels))
         ((1000, 2), 9)
@@ -61,6 +67,7 @@ def blobs(
     """Return (N, D) rows and their labels, from clusters of unit variance centred in [-10, 10]^D.
 
     Example:
+        >>> from pdp_jax import datasets
         >>> X, labels = datasets.blobs(200, num_columns=5, num_clusters=4)
         >>> X.shape, len(set(labels))
         ((200, 5), 4)
@@ -79,6 +86,7 @@ def documents(
     """Return sparse word counts and their labels, from `CompoundMultinomial` around Zipf's law.
 
     Example:
+        >>> from pdp_jax import datasets
         >>> counts, labels = datasets.documents(100, length=20)  # 20 tokens each, on average
         >>> counts.shape, len(set(labels))
         ((100, 500), 5)

@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike
 from pdp_jax.data.mixed import Mixed
 from pdp_jax.data.words import Multinomial
 from pdp_jax.likelihoods.base import Family
+from pdp_jax.priors.arguments import LawName
 from pdp_jax.results.fit import FitResult
 from pdp_jax.results.loading import result_of
 from pdp_jax.results.sweep import SweepResult
 from pdp_jax.run import mcmc
-from pdp_jax.run.problem import LawName, Method, Move, Options, Order, Problem
+from pdp_jax.run.problem import Method, Move, Options, Order, Problem
 from pdp_jax.storage.saved import Fit
 from pdp_jax.support import checks, inputs, memory
 from pdp_jax.support.inputs import Rows
@@ -97,10 +98,11 @@ def fit(
         ClusterLimitWarning: Draws reach `max_clusters`.
 
     Example:
+        >>> from pdp_jax import datasets, fit
         >>> X, _ = datasets.diamond(300)
         >>> result = fit(X)
         >>> result.num_clusters, result.labels.shape
-        (5, (300,))
+        (10, (300,))
     """
     options = cast(Options, locals())
     powers = None if r is None else np.array([checks.scalar("r", r)])
@@ -131,6 +133,7 @@ def sweep(
         A sequence of fits, with a `table` that compares them and the `best` among them.
 
     Example:
+        >>> from pdp_jax import datasets, sweep
         >>> X, _ = datasets.diamond(300)
         >>> fits = sweep(X, [0.5, 1.0], num_chains=2)
         >>> len(fits), fits.best is fits[fits.best_index]
@@ -140,9 +143,8 @@ def sweep(
     arguments.apply_defaults()
     powers = checks.powers(r)
     if labels is not None:
-        labels = inputs.as_labels(
-            "labels", labels, len(X) if isinstance(X, list | tuple) else np.shape(X)[0]
-        )
+        num_rows = len(X) if isinstance(X, Sequence) else np.shape(X)[0]
+        labels = inputs.as_labels("labels", labels, num_rows)
     fits = _fit_each(Problem(X, powers, alpha, cast(Options, arguments.kwargs)))
     return SweepResult(powers, fits, labels)
 

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,11 @@ import pandas as pd
 import pdp_jax
 from pdp_jax.cli import columns, messages, outputs, tables
 from pdp_jax.cli.notation import Notation
+from pdp_jax.data.encoding import Kind
 from pdp_jax.data.mixed import KINDS
 from pdp_jax.partitions.metrics import against, agreement
 from pdp_jax.results.fit import FitResult, plot_clusters
-from pdp_jax.run.problem import ONLY_FOR
+from pdp_jax.run.problem import ONLY_FOR, Method
 from pdp_jax.support import checks
 lazy from pdp_jax.experiments import Context, config
 
@@ -77,7 +78,7 @@ def compare(args: Namespace) -> None:
     held = rng.permutation(len(table.values)) < int(args.held_out * len(table.values))
     seen, unseen = table.values[~held], table.values[held]
 
-    def fitted(method: str, other: str) -> FitResult:
+    def fitted(method: Method, other: Method) -> FitResult:
         with messages.translated(args, seen.index, seen.columns):
             options = {k: v for k, v in _options(args, table).items() if k not in ONLY_FOR[other]}
             return pdp_jax.fit(seen, method=method, discount=args.discount, **options)
@@ -163,7 +164,8 @@ def model_options(args: Namespace) -> dict[str, Any]:
 def _options(args: Namespace, table: columns.Table) -> dict[str, Any]:
     resolution = args.resolution[0] if len(args.resolution or ()) == 1 else args.resolution
     family = pdp_jax.StudentT if args.student_t else pdp_jax.Gaussian
-    likelihood = pdp_jax.Mixed(table.kinds, family(args.covariance, resolution=resolution))
+    kinds = cast(dict[str, Kind], table.kinds)
+    likelihood = pdp_jax.Mixed(kinds, family(args.covariance, resolution=resolution))
     return model_options(args) | {"likelihood": likelihood, "batch_size": args.batch_size}
 
 

@@ -48,19 +48,15 @@ class Documents(Data[sparse.csr_array, Corpus, WordModel]):
             )
         self.base = base / base.sum()
 
-        starts = {"concentration": self.width, "document_concentration": lengths(counts).mean()}
-        given = {name: getattr(family, name) for name in starts if hasattr(family, name)}
-        values = {
-            name: starts[name]
-            if value is None
-            else checks.scalar(name, value, "finite and positive")
-            for name, value in given.items()
-        }
-        self.likelihood = WordModel(
-            jnp.asarray(values["concentration"], float),
-            jnp.asarray(values["document_concentration"], float) if compound else None,
-            tuple(name for name, value in given.items() if value is None),
-        )
+        values = {"concentration": float(self.width)}
+        if compound:
+            values["document_concentration"] = lengths(counts).mean()
+        learned = tuple(name for name in values if getattr(family, name) is None)
+        for name in values.keys() - learned:
+            values[name] = checks.scalar(name, getattr(family, name), "finite and positive")
+        arrays = {name: jnp.asarray(value, float) for name, value in values.items()}
+        concentrations = arrays["concentration"], arrays.get("document_concentration")
+        self.likelihood = WordModel(*concentrations, learned)
 
     @cached_property
     def empty(self) -> np.ndarray:
@@ -100,9 +96,10 @@ class Documents(Data[sparse.csr_array, Corpus, WordModel]):
         return corpus, np.asarray(corpus.features)
 
     def sampler(self, moves: Sequence[str] | None) -> Sampler:
-        if moves is not None and not (moves := checks.moves(moves, MOVES, ", for documents,")):
+        chosen = None if moves is None else checks.moves(moves, MOVES, ", for documents,")
+        if chosen == ():
             raise ValueError(f"moves, for documents, must have one of {MOVES}")
-        return DocumentSampler(moves)
+        return DocumentSampler(chosen)
 
     def effort(self) -> tuple[float, bool]:
         return _FULL_RUN_TOKENS / self.counts.sum(), self.counts.sum() > _MANY_TOKENS

@@ -49,6 +49,7 @@ class Gaussian:
             the scale is learned, and is zero if the scale is given.
 
     Example:
+        >>> from pdp_jax import Gaussian, datasets
         >>> Gaussian("diagonal").prepare(datasets.diamond(300)[0]).x.shape
         (300, 2)
     """
@@ -178,6 +179,7 @@ class StudentT(Gaussian):
         df: Degrees of freedom, above 2. The lower, the heavier the tails.
 
     Example:
+        >>> from pdp_jax import StudentT, datasets
         >>> StudentT(df=5.0).prepare(datasets.diamond(300)[0]).x.shape  # two columns, and w
         (300, 3)
     """

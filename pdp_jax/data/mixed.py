@@ -46,6 +46,8 @@ class Categorical(_Discrete):
         concentration: How near clusters are to the whole column; None learns it for each column.
 
     Example:
+        >>> import pandas as pd
+        >>> from pdp_jax import Categorical
         >>> Categorical().bind(pd.DataFrame({"pet": ["dog", "cat", "dog"]})).levels
         [['cat', 'dog']]
     """
@@ -65,6 +67,8 @@ class Poisson(_Discrete):
         concentration: How near clusters are to the whole column; None learns it for each column.
 
     Example:
+        >>> import numpy as np
+        >>> from pdp_jax import Poisson
         >>> Poisson().bind(np.array([[0, 3], [2, 7]])).kinds
         ['count', 'count']
     """
@@ -88,6 +92,8 @@ class Mixed(_OfTables):
         count: For the counts.
 
     Example:
+        >>> import pandas as pd
+        >>> from pdp_jax import Mixed
         >>> table = pd.DataFrame({"age": [31.5, 40.0], "pet": ["dog", "cat"], "visits": [2, 5]})
         >>> Mixed({"visits": "count"}).bind(table).kinds
         ['real', 'categorical', 'count']

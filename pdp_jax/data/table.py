@@ -147,9 +147,8 @@ class Table(Data[np.ndarray, np.ndarray, Likelihood]):
 
     def effort(self) -> tuple[float, bool]:
         size = stats_size(self.likelihood, self.x)
-        return min(
-            _FULL_RUN_ROWS / self.num_rows, _FULL_RUN_SIZE / size
-        ), self.num_rows > _MANY_ROWS
+        share = min(_FULL_RUN_ROWS / self.num_rows, _FULL_RUN_SIZE / size)
+        return share, self.num_rows > _MANY_ROWS
 
     def aligned(self, X: Any) -> Rows:
         """New rows with the fitted columns. Data frames are matched by name."""

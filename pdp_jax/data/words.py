@@ -16,6 +16,7 @@ class Multinomial:
         base: (V,) positive weights of the words; None takes their frequencies in the corpus.
 
     Example:
+        >>> from pdp_jax import Multinomial
         >>> Multinomial(concentration=50.0)  # for fit(counts, likelihood=...)
         Multinomial(concentration=50.0, base=None)
     """
@@ -37,6 +38,7 @@ class CompoundMultinomial(Multinomial):
         document_concentration: How near each document is to its cluster; None learns it.
 
     Example:
+        >>> from pdp_jax import CompoundMultinomial
         >>> CompoundMultinomial(document_concentration=100.0)  # for fit(counts, likelihood=...)
         CompoundMultinomial(concentration=None, base=None, document_concentration=100.0)
     """

@@ -58,16 +58,13 @@ def _best_mask(corpus: Corpus, model: WordModel, weights: Array, logs: Array) ->
     real = corpus.real.astype(corpus.dtype)
     if model.document_concentration is None:
         return real
-    means = jax.lax.map(
-        lambda token: (
-            weights[corpus.tokens.documents[token]] * logs[corpus.tokens.words[token]]
-        ).sum(),
-        corpus.again,
-        batch_size=_BLOCK_CELLS // weights.shape[1],
-    )
-    return real.at[corpus.again].set(
-        real[corpus.again] * model.chance_drawn(corpus, jnp.exp(means))
-    )
+    documents, words, again = corpus.tokens.documents, corpus.tokens.words, corpus.again
+
+    def mean_log(token: Array) -> Array:
+        return (weights[documents[token]] * logs[words[token]]).sum()
+
+    means = jax.lax.map(mean_log, again, batch_size=_BLOCK_CELLS // weights.shape[1])
+    return real.at[again].set(real[again] * model.chance_drawn(corpus, jnp.exp(means)))
 
 
 def _scores(corpus: Corpus, drawn: Array, logs: Array) -> Array:

@@ -12,10 +12,11 @@ from pdp_jax.documents import moves as label_moves
 from pdp_jax.documents.corpus import Bags, Corpus
 from pdp_jax.documents.model import Counts, WordModel
 from pdp_jax.gibbs.kernel import finish_step, first_tuning
+from pdp_jax.gibbs.schedule import Move
 from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
 from pdp_jax.priors.laws import Law
 
-MOVES = ("collapsed", "split_merge")
+MOVES: tuple[Move, ...] = ("collapsed", "split_merge")
 _SLOTS_FOR_A_PROPOSAL = 8
 
 

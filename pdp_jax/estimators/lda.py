@@ -44,6 +44,7 @@ class PoweredLDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         empty_: (D,) mask of the fitted documents that have no words. Their shares are all 1 / K.
 
     Example:
+        >>> from pdp_jax import PoweredLDA, datasets
         >>> counts, _ = datasets.documents(60, num_clusters=3, num_words=50)
         >>> PoweredLDA(3, r=1.5, num_sweeps=50).fit(counts).document_topics_.shape
         (60, 3)

@@ -13,8 +13,10 @@ from pdp_jax.data.mixed import Mixed
 from pdp_jax.data.words import Multinomial
 from pdp_jax.fitting import fit
 from pdp_jax.likelihoods.base import Family
+from pdp_jax.priors.arguments import LawName
 from pdp_jax.results.mixture import Imputation, Predictions
 from pdp_jax.results.stream import Stream
+from pdp_jax.run.problem import Method, Order
 from pdp_jax.support.inputs import Rows
 
 _MIN_FIRST_BATCH = 10
@@ -34,6 +36,7 @@ class PoweredMixture(ClusterMixin, BaseEstimator):
         weights_: (K,) each cluster's share of all the rows.
 
     Example:
+        >>> from pdp_jax import PoweredMixture, datasets
         >>> X, _ = datasets.diamond(300)
         >>> PoweredMixture().fit(X).means_.shape
         (10, 2)
@@ -44,12 +47,12 @@ class PoweredMixture(ClusterMixin, BaseEstimator):
         r: float | None = None,
         alpha: float | None = None,
         *,
-        law: str = "sequential",
+        law: LawName = "sequential",
         discount: float | None = None,
         max_clusters: int | None = None,
         likelihood: Family | Multinomial | None = None,
-        method: str = "gibbs",
-        order: str = "shuffled",
+        method: Method = "gibbs",
+        order: Order = "shuffled",
         num_chains: int | None = None,
         num_warmup: int | None = None,
         num_samples: int | None = None,

@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -154,7 +155,8 @@ def mixing(context: Context, datasets: dict[str, Case], runs: int, seed: int = 0
     """The paper's model under its own sampler, and under both laws with all of our moves."""
     data = {name: _load(context, name) for name in datasets}
     scores = _by_recipe(context, data, datasets, runs, seed)
-    jobs = [(name, law) for name in datasets for law in ("exchangeable", "sequential")]
+    laws: list[Literal["exchangeable", "sequential"]] = ["exchangeable", "sequential"]
+    jobs = [(name, law) for name in datasets for law in laws]
     for name, law in context.each(jobs):
         (rows, truth), case = data[name], datasets[name]
         fits = pdp_jax.sweep(

@@ -44,6 +44,8 @@ def init(
         learn: The parameters of `prior` to sample, such as `("r", "alpha")`.
 
     Example:
+        >>> import jax
+        >>> from pdp_jax import Gaussian, PoweredDirichletProcess, datasets, gibbs
         >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
         >>> prior = PoweredDirichletProcess(1.0, 0.5, len(x))
         >>> jax.eval_shape(gibbs.init, x, prior, likelihood).labels.shape
@@ -90,6 +92,8 @@ def step(
         The new state, and a report on it.
 
     Example:
+        >>> import jax
+        >>> from pdp_jax import Gaussian, PitmanYorProcess, datasets, gibbs
         >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
         >>> state = jax.eval_shape(gibbs.init, x, PitmanYorProcess(1.0, 0.1, 300), likelihood)
         >>> state, info = jax.eval_shape(gibbs.step, jax.random.key(0), state, x)  # or jax.jit

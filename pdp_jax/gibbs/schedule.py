@@ -33,7 +33,7 @@ class Schedule(NamedTuple):
     small: int | None
 
 
-def check_moves(moves: Sequence[str] | str | None) -> tuple[str, ...] | None:
+def check_moves(moves: Sequence[str] | str | None) -> tuple[Move, ...] | None:
     """The chosen moves in a fixed order, or an error if they cannot reach every partition."""
     if moves is None:
         return None

@@ -88,6 +88,8 @@ def grow(state: GibbsState, num_slots: int) -> GibbsState:
     """The same state, or batch of states, with empty slots added to make `num_slots`.
 
     Example:
+        >>> import jax
+        >>> from pdp_jax import Gaussian, PitmanYorProcess, datasets, gibbs
         >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
         >>> state = jax.eval_shape(gibbs.init, x, PitmanYorProcess(1.0, 0.1, 300), likelihood)
         >>> jax.eval_shape(lambda state: gibbs.grow(state, 64), state).assignment.num_slots

@@ -13,7 +13,7 @@ from numpyro.infer.hmc import HMCState
 from numpyro.infer.util import initialize_model
 
 from pdp_jax.gibbs.kernel import SWEEPS, WARMUP_ADAPT, tune
-from pdp_jax.gibbs.schedule import MOVES
+from pdp_jax.gibbs.schedule import MOVES, Move
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.infer import continuous, fallback, laplace, split_merge, sweeps
 from pdp_jax.infer.density import Density
@@ -72,7 +72,7 @@ class Chain(NamedTuple):
     density: Density
     kernel: HMC
     init_strategy: Callable[..., object]
-    moves: tuple[str, ...] | None
+    moves: tuple[Move, ...] | None
     num_warmup: int
 
     def init(self, key: Array, given: dict[str, Array]) -> tuple[PDPGibbsState, dict[str, Array]]:

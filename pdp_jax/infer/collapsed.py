@@ -35,6 +35,9 @@ class Collapsed(Distribution):
         validate_args: As in NumPyro.
 
     Example:
+        >>> import numpy as np
+        >>> import jax
+        >>> from pdp_jax import Collapsed, Gaussian
         >>> likelihood = Gaussian(mean=0.0, kappa=0.1, nu=3.0, scale=1.0)
         >>> rows = Collapsed(likelihood, z=[0, 0, 1])
         >>> round(float(jax.jit(rows.log_prob)(np.array([0.1, 0.2, 5.0]))), 1)

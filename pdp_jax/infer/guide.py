@@ -96,6 +96,10 @@ class PDPGuide:
         init_params: Its start, as for `PDPGibbs`.
 
     Example:
+        >>> import numpy as np
+        >>> import jax
+        >>> import numpyro
+        >>> from pdp_jax import Collapsed, Gaussian, PDPELBO, PDPGuide, PoweredDirichletProcess
         >>> def model(x):
         ...     z = numpyro.sample("z", PoweredDirichletProcess(1.0, 0.8, len(x)))
         ...     numpyro.sample("x", Collapsed(Gaussian(kappa=0.01, nu=4, scale=1), z), obs=x)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from numpyro.infer import HMC, NUTS
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from pdp_jax.gibbs.schedule import check_moves
+from pdp_jax.gibbs.schedule import Move, check_moves
 from pdp_jax.infer import continuous, layout, probes
 from pdp_jax.infer.chain import Chain, PDPGibbsState
 from pdp_jax.infer.collapsed import WithHyperpriors
@@ -54,6 +54,10 @@ class PDPGibbs(MCMCKernel):
         SlowModelWarning: The model ties its points together, or treats slots unequally.
 
     Example:
+        >>> import numpy as np
+        >>> import jax
+        >>> import numpyro
+        >>> from pdp_jax import Collapsed, Gaussian, PDPGibbs, PoweredDirichletProcess
         >>> def model(x):
         ...     z = numpyro.sample("z", PoweredDirichletProcess(1.0, 0.8, len(x)))
         ...     numpyro.sample("x", Collapsed(Gaussian(kappa=0.01, nu=4, scale=1), z), obs=x)
@@ -72,7 +76,7 @@ class PDPGibbs(MCMCKernel):
         model: Callable[..., object],
         inner_kernel: HMC | None = None,
         *,
-        moves: Sequence[Literal["collapsed", "split_merge", "parallel"]] | None = None,
+        moves: Sequence[Move] | None = None,
         num_slots: int = 64,
     ) -> None:
         if not callable(model):

@@ -81,6 +81,7 @@ class PDPELBO(ELBO):
         num_particles: Draws of the continuous sites for each estimate.
 
     Example:
+        >>> from pdp_jax import PDPELBO
         >>> loss = PDPELBO(num_particles=4)  # for SVI(model, PDPGuide(model), optimizer, loss)
         >>> loss.num_particles
         4

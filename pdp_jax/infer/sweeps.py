@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdp_jax.gibbs import collapsed, parallel, step
+from pdp_jax.gibbs.schedule import Move
 from pdp_jax.gibbs.state import Assignment, GibbsState
 from pdp_jax.infer.density import Density, Terms, change
 from pdp_jax.infer.sites import Position
@@ -83,7 +84,7 @@ def integrated(
     position: Position,
     assignment: Assignment,
     tuning: ByMove,
-    moves: tuple[str, ...] | None,
+    moves: tuple[Move, ...] | None,
 ) -> tuple[Assignment, ByMove]:
     """One `gibbs.step` on the `Collapsed` site. Leaves p(labels | position) invariant."""
     step_key, slot_key = jax.random.split(key)

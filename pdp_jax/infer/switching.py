@@ -43,6 +43,10 @@ def relabel(
         The summary partition's `labels`, each point's `certainty`, and the renumbered `samples`.
 
     Example:
+        >>> import numpy as np
+        >>> import numpyro
+        >>> import numpyro.distributions as dist
+        >>> from pdp_jax import PoweredDirichletProcess, relabel
         >>> def model(y):
         ...     z = numpyro.sample("z", PoweredDirichletProcess(1.0, 0.8, len(y), max_clusters=2))
         ...     mu = numpyro.sample("mu", dist.Normal(0.0, 10.0).expand([2]))

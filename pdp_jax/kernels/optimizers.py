@@ -14,6 +14,7 @@ from pdp_jax.kernels.base import Cost, Report, placed_corpus, placed_rows
 from pdp_jax.likelihoods.base import Likelihood, stats_size
 from pdp_jax.partitions.padding import round_slots
 from pdp_jax.variational import VariationalState
+from pdp_jax.variational.kernel import Move
 from pdp_jax.variational.moves import MIN_SLOTS
 
 _TABLES = 24  # About so many (N, T) arrays are alive in a step.
@@ -36,7 +37,7 @@ class TableOptimizer(_Variational):
     init, grow = staticmethod(variational.init), staticmethod(variational.grow)
     placed = staticmethod(placed_rows)
 
-    moves: tuple[str, ...]
+    moves: tuple[Move, ...]
 
     def step(
         self, key: Array, state: VariationalState, x: Array, adapt: Array

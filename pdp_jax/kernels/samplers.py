@@ -12,6 +12,7 @@ from pdp_jax.documents.corpus import Corpus
 from pdp_jax.documents.kernel import DocumentState
 from pdp_jax.documents.model import WordModel
 from pdp_jax.gibbs import GibbsInfo, GibbsState
+from pdp_jax.gibbs.schedule import Move
 from pdp_jax.kernels.base import Cost, Kernel, Report, placed_corpus, placed_rows
 from pdp_jax.likelihoods.base import Likelihood, block_size, stats_size
 from pdp_jax.partitions.padding import round_slots
@@ -33,7 +34,7 @@ class Sampler(Kernel[Any, Iteration], Protocol):
     """Either kernel of this module."""
 
     @property
-    def moves(self) -> tuple[str, ...] | None: ...
+    def moves(self) -> tuple[Move, ...] | None: ...
 
 
 def _reported[State: GibbsState](state: State, info: GibbsInfo) -> tuple[State, Report[Iteration]]:
@@ -50,7 +51,7 @@ class _Gibbs:
     )
     grow = staticmethod(gibbs.grow)
 
-    moves: tuple[str, ...] | None
+    moves: tuple[Move, ...] | None
 
 
 class TableSampler(_Gibbs):

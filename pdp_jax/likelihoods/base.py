@@ -73,6 +73,7 @@ class Likelihood[S = Any, P = Any](Pytree, ABC):
     cluster. `S` and `P`, which may be left out, are the types of its statistics and parameters.
 
     Example:
+        >>> from pdp_jax import Likelihood
         >>> class Flat(Likelihood): ...
         >>> sorted(Flat.__abstractmethods__)
         ['log_likelihood', 'log_marginal', 'sample_parameters', 'statistics']

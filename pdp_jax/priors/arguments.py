@@ -1,7 +1,7 @@
 """From the arguments of `fit` and `sweep` to a prior for each chain."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +10,7 @@ from pdp_jax.priors.hyperpriors import HYPERPRIORS, R_RANGE
 from pdp_jax.priors.laws import ExchangeableLaw, Law, PitmanYorLaw, SequentialLaw, is_moderate
 from pdp_jax.support import checks
 
+LawName = Literal["sequential", "exchangeable", "pitman-yor"]
 LAWS: dict[str, type[Law]] = {
     "sequential": SequentialLaw,
     "exchangeable": ExchangeableLaw,

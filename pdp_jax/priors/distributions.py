@@ -146,6 +146,8 @@ class PoweredDirichletProcess(PartitionDistribution):
         validate_args: As in NumPyro.
 
     Example:
+        >>> import jax.numpy as jnp
+        >>> from pdp_jax import PoweredDirichletProcess
         >>> prior = PoweredDirichletProcess(alpha=1.0, r=0.0, num_points=3)
         >>> print(f"{jnp.exp(prior.log_prob([0, 1, 0])):.4f}")  # 1 * 1/2 * 1/3
         0.1667
@@ -179,6 +181,8 @@ class ExchangeablePoweredProcess(PartitionDistribution):
         validate_args: As in NumPyro.
 
     Example:
+        >>> import jax.numpy as jnp
+        >>> from pdp_jax import ExchangeablePoweredProcess
         >>> ExchangeablePoweredProcess(alpha=1.0, r=jnp.array([0.5, 1.0]), num_points=100).shape()
         (2, 100)
     """
@@ -203,6 +207,8 @@ class PitmanYorProcess(PartitionDistribution):
         validate_args: As in NumPyro.
 
     Example:
+        >>> import jax.numpy as jnp
+        >>> from pdp_jax import PitmanYorProcess
         >>> prior = PitmanYorProcess(alpha=1.0, discount=0.5, num_points=2)
         >>> print(f"{jnp.exp(prior.log_prob([0, 0])):.2f}")  # (1 - 0.5) / (1 + 1)
         0.25

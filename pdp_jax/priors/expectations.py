@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import optimize
 from scipy.special import gammaln
 
 from pdp_jax.priors import exchangeable
+from pdp_jax.priors.arguments import LawName
 from pdp_jax.priors.distributions import (
     ExchangeablePoweredProcess,
     PartitionDistribution,
@@ -98,6 +99,7 @@ def expected_num_clusters(
         The pair `(value, error)`: the mean, and its standard error, which is 0 if it is exact.
 
     Example:
+        >>> from pdp_jax import PoweredDirichletProcess, expected_num_clusters
         >>> round(expected_num_clusters(PoweredDirichletProcess(1.0, 1.0, 100)).value, 2)
         5.19
     """
@@ -120,6 +122,7 @@ def expected_cluster_sizes(
         The pair `(value, error)` of (N + 1,) arrays, whose entry m is for clusters of size m.
 
     Example:
+        >>> from pdp_jax import PoweredDirichletProcess, expected_cluster_sizes
         >>> expected_cluster_sizes(PoweredDirichletProcess(1.0, 1.0, 3)).value.round(2).tolist()
         [0.0, 1.0, 0.5, 0.33]
     """
@@ -142,7 +145,7 @@ def alpha_for(
     r: float | None,
     num_points: int,
     *,
-    law: Literal["sequential", "exchangeable", "pitman-yor"] = "sequential",
+    law: LawName = "sequential",
     discount: float | None = None,
     num_samples: int = 400,
     seed: int = 0,
@@ -156,6 +159,7 @@ def alpha_for(
         The pair `(value, error)`: alpha, and its standard error, which is 0 if it is exact.
 
     Example:
+        >>> from pdp_jax import alpha_for
         >>> round(alpha_for(10, r=1.0, num_points=100).value, 2)
         2.57
     """

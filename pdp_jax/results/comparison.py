@@ -26,16 +26,15 @@ def _differences(a: FitResult, b: FitResult) -> list[str]:
     def shown(name: str, value: object) -> str:
         return str(value) if value is not None else "none" if name == "max_clusters" else "learned"
 
+    first, second = a._found.model, b._found.model
     found = [
-        f"{name} is {shown(name, value)} against {shown(name, b._found.model[name])}"
-        for name, value in a._found.model.items()
-        if not _same(value, b._found.model[name])
+        f"{name} is {shown(name, value)} against {shown(name, second[name])}"
+        for name, value in first.items()
+        if not _same(value, second[name])
     ]
     if a._data.checksum != b._data.checksum:
         found.append("the rows differ, in their values or their order")
-    ordered = any(
-        fit._found.model["law"] == "sequential" and fit._found.model["r"] != 1 for fit in (a, b)
-    )
+    ordered = any(model["law"] == "sequential" and model["r"] != 1 for model in (first, second))
     if ordered and not np.array_equal(a.order, b.order):
         found.append("the prior saw the rows in different orders (give both one seed and order)")
     return found
@@ -56,6 +55,12 @@ class Comparison:
         max_gap: The greatest.
         log_density: The mean log predictive density of the held-out rows, or else `FitResult.loo`.
         log_density_error: The standard error of their difference, for held-out rows; else NaN.
+
+    Example:
+        >>> from pdp_jax import compare, datasets, fit
+        >>> result = fit(datasets.diamond(300)[0])
+        >>> compare(result, result).mean_gap
+        0.0
     """
 
     def __init__(self, a: FitResult, b: FitResult, held_out: Rows | None) -> None:
@@ -132,6 +137,7 @@ def compare(a: FitResult, b: FitResult, held_out: Rows | None = None) -> Compari
         MismatchWarning: The fits are not of the same model, or not of the same rows.
 
     Example:
+        >>> from pdp_jax import compare, datasets, fit
         >>> X, _ = datasets.diamond(300)
         >>> compare(fit(X), fit(X, method="variational")).ari > 0.9
         True

@@ -18,6 +18,7 @@ class DocumentResult(FitResult):
     """A `FitResult` whose rows are documents.
 
     Example:
+        >>> from pdp_jax import CompoundMultinomial, datasets, fit
         >>> counts, _ = datasets.documents(40, 2, 50, 20)
         >>> result = fit(counts, likelihood=CompoundMultinomial())
         >>> result.means.shape == (result.num_clusters, 50)

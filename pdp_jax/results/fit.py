@@ -34,6 +34,7 @@ class FitResult(Predictions):
     """A posterior over partitions of the rows, and its summaries. Rows are in the caller's order.
 
     Example:
+        >>> from pdp_jax import datasets, fit
         >>> X, _ = datasets.diamond(300)
         >>> result = fit(X)
         >>> result.draws.shape, result.predict_proba(X[:2]).shape == (2, result.num_clusters)
@@ -120,15 +121,12 @@ class FitResult(Predictions):
         """
         found = self._found
         if found.chains:
-            log_joint, log_likelihood = (
-                found.chains.info.log_joint,
-                found.chains.info.log_likelihood,
-            )
+            log_joint = found.chains.info.log_joint
+            log_likelihood = found.chains.info.log_likelihood
         else:
-            draws, normalized = self.draws[0], bool(found.soft and found.soft.learned)
-            log_prior = log_priors(
-                found.optimum[0], draws, self.order, slots_for(draws), normalized
-            )
+            law, draws = found.optimum[0], self.draws[0]
+            normalized = bool(found.soft and found.soft.learned)
+            log_prior = log_priors(law, draws, self.order, slots_for(draws), normalized)
             log_likelihood = self._scorer.log_likelihoods()[None]
             log_joint = log_likelihood + log_prior
         units = self._data.log_jacobian(observed=not found.chains)

@@ -31,6 +31,7 @@ def load(
         The fit, sweep or stream that was saved.
 
     Example:
+        >>> from pdp_jax import datasets, fit, load
         >>> X, _ = datasets.diamond(300)
         >>> fit(X).save("fit.npz")
         >>> load("fit.npz").labels.shape

@@ -72,9 +72,8 @@ class Predictions(ABC):
     def clusters(self) -> dict[str, np.ndarray]:
         """The likelihood's description of each cluster, in the data's units."""
         described, count = _describe(*self._clusters), self.num_clusters
-        return self._table("clusters").columns.decode(
-            {key: np.asarray(a, np.float64)[:count] for key, a in described.items()}
-        )
+        own = {key: np.asarray(a, np.float64)[:count] for key, a in described.items()}
+        return self._table("clusters").columns.decode(own)
 
     def _described(self, key: str) -> np.ndarray:
         if key not in (clusters := self.clusters):

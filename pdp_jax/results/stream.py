@@ -87,6 +87,7 @@ class Stream(Predictions):
     The columns' scales and categories, r and alpha stay as the fit had them.
 
     Example:
+        >>> from pdp_jax import Stream, datasets, fit
         >>> X, _ = datasets.diamond(300)
         >>> stream = Stream(fit(X))
         >>> stream.update(X[:20]).shape, int(stream.sizes.sum())
@@ -123,9 +124,8 @@ class Stream(Predictions):
         """Add rows in the order given, and return their (M,) clusters."""
         x = self._data.encode(X).astype(self._now.law.alpha.dtype)
         likelihood, known = allowing(self._now.likelihood, x), self.num_clusters
-        now = self._now._replace(
-            likelihood=likelihood, stats=cells_of(likelihood).adopt(self._now.stats)
-        )
+        stats = cells_of(likelihood).adopt(self._now.stats)
+        now = self._now._replace(likelihood=likelihood, stats=stats)
         size = _FEW_ROWS if len(x) <= 4 * _FEW_ROWS else min(_MANY_ROWS, block_size(likelihood, x))
         labels, start = np.empty(len(x), np.int64), 0
         while start < len(x):

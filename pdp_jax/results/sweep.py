@@ -54,7 +54,14 @@ def _quality(fit: FitResult) -> dict[str, float | None]:
 
 
 class SweepResult(Sequence[FitResult]):
-    """One `FitResult` for each value of `r`, in the order given."""
+    """One `FitResult` for each value of `r`, in the order given.
+
+    Example:
+        >>> from pdp_jax import datasets, sweep
+        >>> fits = sweep(datasets.diamond(300)[0], [0.5, 1.0], num_chains=2)
+        >>> fits.table()["num_clusters"].tolist()
+        [10, 10]
+    """
 
     def __init__(self, r: np.ndarray, fits: list[FitResult], labels: np.ndarray | None) -> None:
         self.r, self._fits, self._labels = r, fits, labels

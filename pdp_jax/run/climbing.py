@@ -13,7 +13,7 @@ from pdp_jax.priors.laws import Law
 from pdp_jax.run import diagnostics, starts
 from pdp_jax.run.driver import Runs
 from pdp_jax.variational import VariationalState
-from pdp_jax.variational.kernel import tolerance
+from pdp_jax.variational.kernel import Move, tolerance
 
 _MAX_CELLS_FOR_TWO_STARTS = 2**21
 
@@ -45,7 +45,7 @@ class Search(NamedTuple):
     """How variational fits of a table's rows are made."""
 
     likelihood: Likelihood
-    moves: tuple[str, ...]
+    moves: tuple[Move, ...]
     max_steps: int
     seed: int
     report: Callable[[int], object]

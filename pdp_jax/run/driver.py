@@ -164,10 +164,8 @@ class Runs[State, Kept]:
             if cramped.any():
                 self.reserve(self.num_slots)
                 states = self.grown(states)
-            yield (
-                states,
-                jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), take(reports, np.s_[:, :taken])),
-            )
+            reports = take(reports, np.s_[:, :taken])
+            yield states, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), reports)
             if reports.converged.any(1).all():
                 return
 

@@ -115,9 +115,8 @@ class Extension(NamedTuple):
         moving = sizes >= _ROWS_PER_COLUMN * self.data.encoded_width
         factors = np.where(moving, num_rows / sizes.sum(), 1).astype(sizes.dtype)
         law, likelihood = sampled.optimum[:2]
-        now = _Clusters(
-            law, likelihood, _scaled(likelihood, stats, factors), sizes / sizes.sum(), sizes
-        )
+        stats = _scaled(likelihood, stats, factors)
+        now = _Clusters(law, likelihood, stats, sizes / sizes.sum(), sizes)
         now = _reweighed(now, bins, self.learned, ascent.LAW_STEPS)
         for i, rate in enumerate(self.rates, 1):
             x = self.data.read(np.sort(rng.integers(num_rows, size=self.batch_size)))

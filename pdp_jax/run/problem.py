@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,16 +12,17 @@ from pdp_jax.data.documents import Documents
 from pdp_jax.data.gaussian import Gaussian
 from pdp_jax.data.table import Table
 from pdp_jax.data.words import Multinomial
+from pdp_jax.gibbs import schedule as gibbs
 from pdp_jax.likelihoods.base import Family
-from pdp_jax.priors.arguments import make_laws
+from pdp_jax.priors.arguments import LawName, make_laws
 from pdp_jax.support import checks, inputs, memory
 from pdp_jax.support.inputs import Rows
 from pdp_jax.support.notices import warn
+from pdp_jax.variational import kernel as variational
 
-LawName = Literal["sequential", "exchangeable", "pitman-yor"]
 Method = Literal["gibbs", "variational"]
 Order = Literal["shuffled", "given"]
-Move = Literal["collapsed", "split_merge", "parallel", "merge", "birth", "delete"]
+Move = Literal[gibbs.Move, variational.Move]
 
 ONLY_FOR = {
     "gibbs": ("num_chains", "num_warmup", "thin", "checkpoint"),
@@ -73,7 +74,7 @@ class Problem:
         self, X: Rows, powers: np.ndarray | None, alpha: float | None, options: Options
     ) -> None:
         checks.choice("method", options["method"], ONLY_FOR)
-        checks.choice("order", options["order"], ("shuffled", "given"))
+        checks.choice("order", options["order"], get_args(Order))
         self.rng = np.random.default_rng(checks.count("seed", options["seed"], 0))
         for method, names in ONLY_FOR.items():
             for name in names:

@@ -115,9 +115,8 @@ class DocumentScorer:
         rows = np.random.default_rng(0).permutation(self._data.num_rows)[:_LEFT_OUT]
         draws = _affordable(self._data, self._draws, 128)
         keys, num_slots = _keys(len(draws.labels)), slots_for(draws.labels)
-        return np.asarray(
-            _left_out(keys, self._data.unshuffled, draws, rows, num_slots), np.float64
-        )
+        logs = _left_out(keys, self._data.unshuffled, draws, rows, num_slots)
+        return np.asarray(logs, np.float64)
 
     def log_likelihoods(self) -> Array:
         keys, num_slots = _keys(len(self._draws.labels)), slots_for(self._draws.labels)

@@ -61,10 +61,8 @@ _only_mixture = jax.jit(lambda *parts: take(_mixture(*parts), None))
 def _imputed(mixtures: _Mixture, draw: Array, key: Array, rows: Array) -> tuple[Array, Array]:
     """Under one mixture, an occupied slot for each row, and the row with its gaps drawn there."""
     mixture, keys = take(mixtures, draw), jax.random.split(key, 3)
-    cells, slot_keys = (
-        cells_of(mixture.likelihood),
-        jax.random.split(keys[1], len(mixture.occupied)),
-    )
+    cells = cells_of(mixture.likelihood)
+    slot_keys = jax.random.split(keys[1], len(mixture.occupied))
     slots = jax.random.categorical(keys[0], joining(mixture, rows), 0)
     stats = jax.vmap(cells.adopt)(mixture.stats)
     parameters = jax.vmap(mixture.likelihood.sample_parameters)(slot_keys, stats)

@@ -67,7 +67,9 @@ def choice(name: str, value: object, options: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}")
 
 
-def moves(chosen: Sequence[str], offered: Sequence[str], whose: str = "") -> tuple[str, ...]:
+def moves[Move: str](
+    chosen: Sequence[str], offered: Sequence[Move], whose: str = ""
+) -> tuple[Move, ...]:
     """The `chosen` moves, or the one that a string names, in the order that they are `offered`."""
     chosen = (chosen,) if isinstance(chosen, str) else tuple(chosen)
     for move in chosen:

@@ -30,7 +30,7 @@ _CELLS_PER_ROUND, _MAX_ROUNDS = 2**16, 4  # Small data can afford to try every m
 _NEW_GROUND = 100  # Plain ascent that gains so many tolerances makes failed moves worth a retry.
 
 
-def check_moves(moves: Sequence[str] | str | None) -> tuple[str, ...]:
+def check_moves(moves: Sequence[str] | str | None) -> tuple[Move, ...]:
     """The chosen moves in a fixed order."""
     return MOVES if moves is None else checks.moves(moves, MOVES, ", for a variational fit,")
 
@@ -59,6 +59,9 @@ def elbo(
     rows, this is the log joint of the slot form with T slots.
 
     Example:
+        >>> import numpy as np
+        >>> import jax
+        >>> from pdp_jax import Gaussian, PoweredDirichletProcess, datasets, variational
         >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
         >>> prior, weights = PoweredDirichletProcess(1.0, 0.5, 300), np.full((300, 4), 0.25)
         >>> jax.eval_shape(variational.elbo, x, prior, likelihood, weights).shape
@@ -91,6 +94,8 @@ def init(
     """The state from which one fit starts. The arguments are as for `gibbs.init`, with 0 <= r <= 2.
 
     Example:
+        >>> import jax
+        >>> from pdp_jax import Gaussian, PoweredDirichletProcess, datasets, variational
         >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
         >>> prior = PoweredDirichletProcess(1.0, 0.5, len(x))
         >>> jax.eval_shape(variational.init, x, prior, likelihood).weights.shape
@@ -150,6 +155,8 @@ def step(
         The new state, and a report on it.
 
     Example:
+        >>> import jax
+        >>> from pdp_jax import Gaussian, PitmanYorProcess, datasets, variational
         >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
         >>> state = jax.eval_shape(variational.init, x, PitmanYorProcess(1.0, 0.1, 300), likelihood)
         >>> state, info = jax.eval_shape(variational.step, state, x)  # or jax.jit
@@ -164,7 +171,7 @@ def step(
 
     turn, kind = divmod(state.turn, max(len(chosen), 1))
     bold = moving & (turn % proposals.ATTEMPTS == proposals.BOLD)
-    flags = {move: moving & (kind == index) for index, move in enumerate(chosen)}
+    flags: dict[str, Array] = {move: moving & (kind == index) for index, move in enumerate(chosen)}
     proposed, wanted_more = proposals.propose(old, x, flags, turn)
     weights = jnp.where(moving, proposed, _towards_logits(old, state.step_size))
     num_open = (old.summary.sizes > 0).sum()

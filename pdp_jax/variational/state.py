@@ -77,6 +77,8 @@ def grow(state: VariationalState, num_slots: int) -> VariationalState:
     """The same state, or batch of states, with empty slots added to make `num_slots`.
 
     Example:
+        >>> import jax
+        >>> from pdp_jax import Gaussian, PitmanYorProcess, datasets, variational
         >>> x, likelihood, _ = Gaussian().prepare(datasets.diamond(300)[0])
         >>> state = jax.eval_shape(variational.init, x, PitmanYorProcess(1.0, 0.1, 300), likelihood)
         >>> jax.eval_shape(lambda state: variational.grow(state, 64), state).weights.shape
