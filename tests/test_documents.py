@@ -43,6 +43,9 @@ def test_awkward_documents(method):
     assert result.sizes.tolist() == np.bincount(np.delete(result.labels, [150, 151])).tolist()
     assert result.certainty[150] == pytest.approx(result.sizes[0] / 151)
     assert 50 < result.posterior["document_concentration"].mean() < 200  # It is 100.
+    members = _awkward().toarray()[(result.labels == 1) & ~result.empty]
+    np.testing.assert_allclose(result.means[1], members.mean(0), rtol=1e-5)
+    assert not hasattr(result, "covariances")
     for k, (words, rows) in enumerate(
         zip(result.top_words(WORDS, 3), result.typical_documents(), strict=True)
     ):

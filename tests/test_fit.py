@@ -255,3 +255,11 @@ def test_float64():
         assert result.posterior["r"].dtype == np.float64
         assert np.isfinite(result.score_samples(BASE)).all()
         assert (result.predict(BASE) == result.labels).mean() > 0.99
+
+
+def test_a_likelihood_must_define_its_methods():
+    class Empty(pdp_jax.Likelihood):
+        pass
+
+    with pytest.raises(TypeError, match="abstract"):
+        Empty()

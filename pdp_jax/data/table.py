@@ -55,7 +55,7 @@ class Table(Data[np.ndarray, np.ndarray, Likelihood]):
                 x, self.likelihood, self.columns = self.family.prepare(rows, self.names)
             if np.isnan(rows).any():  # Rows outside the sample may have other gaps.
                 self.likelihood = allowing(self.likelihood, np.full((1, x.shape[1]), np.nan))
-        self.encoded_width, self.dtype = x.shape[1], x.dtype.name
+        self.encoded_width, self.dtype = x.shape[1], x.dtype
 
     @property
     def levels(self) -> list[list[str | float] | None]:

@@ -46,6 +46,8 @@ class _Writer:
             return items if isinstance(value, list) else {"tuple": items}
         if isinstance(value, Mapping):
             return {"dict": self.put([list(pair) for pair in value.items()])}
+        if isinstance(value, np.dtype):
+            return {"dtype": value.str}
         if isinstance(value, sparse.csr_array):
             return {"sparse": self.put([(value.data, value.indices, value.indptr), value.shape])}
         if hasattr(value, "__array__"):
@@ -81,6 +83,8 @@ class _Reader:
                 return tuple(self.get(items))
             case {"dict": pairs}:
                 return dict(self.get(pairs))
+            case {"dtype": name}:
+                return np.dtype(name)
             case {"sparse": parts}:
                 return sparse.csr_array(*self.get(parts))
             case {"array": name, "shape": shape, "scalar": scalar}:

@@ -55,7 +55,7 @@ def _renamed(node: Json) -> Json:
     if kind in _KINDS:
         names = _FIELDS.get(kind, {})
         return _record(_KINDS[kind], **{names.get(name, name): a for name, a in fields.items()})
-    return node.get("dtype", node)
+    return node
 
 
 def _fit(result: Json) -> Json:
