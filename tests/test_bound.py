@@ -189,6 +189,8 @@ def test_hyperparameters_climb_to_a_mode(given):
 
 def test_refusals():
     class Learning(Likelihood):
+        statistics = log_marginal = sample_parameters = log_likelihood = None  # Never reached.
+
         def resample(self, key, stats, parameters):
             return self
 
