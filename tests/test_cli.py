@@ -125,7 +125,7 @@ def test_a_stopped_command_goes_on_to_the_same_result(source, tmp_path, stop, ca
     command = _command(source, out, *length)
     # A job in the background inherits an ignored SIGINT.
     command[2] = "import signal; signal.signal(2, signal.default_int_handler);" + command[2]
-    command[2] = "from pdp_jax import checkpoints; checkpoints._SECONDS = 0;" + command[2]
+    command[2] = "from pdp_jax.run import checkpoints; checkpoints._SECONDS = 0;" + command[2]
     with subprocess.Popen([*command, "--quiet"]) as process:
         kept = out / "checkpoint.npz"
         while process.poll() is None and not (kept.exists() and kept.stat().st_size > 10_000):
