@@ -21,7 +21,18 @@ def pytest_configure(config):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # XLA's own passes all run. LLVM's higher levels cost a tenth more, and gain nothing here.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+    os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     gc.set_threshold(100_000)  # Tracing makes many objects, and little garbage.
+
+
+@pytest.fixture
+def unoptimized(monkeypatch):
+    """For a test that hardly runs its programs: they compile a third sooner, and run far slower."""
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="module", autouse=True)

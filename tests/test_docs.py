@@ -50,7 +50,9 @@ def test_docstring_examples(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", EXAMPLES)
 @pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
-def test_page(page, capsys, monkeypatch):
+def test_page(page, capsys, monkeypatch, request):
+    if page == "numpyro.md":
+        request.getfixturevalue("unoptimized")
     brief.shorten(monkeypatch.setattr)
     exec("\n".join(EXAMPLES[page]), {"__name__": __name__})
     assert capsys.readouterr().out
@@ -58,7 +60,9 @@ def test_page(page, capsys, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebook(path):
+def test_notebook(path, request):
+    if path.stem == "your_own_model":
+        request.getfixturevalue("unoptimized")
     notebook = nbformat.read(path, 4)
     notebook.cells.insert(0, nbformat.v4.new_code_cell("import brief; brief.shorten()"))
     nbclient.execute(notebook, cwd=str(ROOT / "tests"))

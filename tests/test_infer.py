@@ -252,6 +252,7 @@ def test_relabel_undoes_any_renumbering():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimized")
 def test_numpyros_tools():
     mcmc = sampler(PDPGibbs(lines), num_chains=2, chain_method="sequential")
     fields = ("potential_energy", "num_steps", "accept_prob", "hmc_state.adapt_state.step_size")
@@ -281,6 +282,7 @@ def test_numpyros_tools():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimized")
 def test_starting_values():
     kernel = PDPGibbs(lines, NUTS(lines, init_strategy=init_to_value(values={"noise": 0.25})))
     args, slopes = (X, Y), np.array([9, 9, 9, 9, 9, -4, 0.5, 5])
@@ -298,6 +300,7 @@ def test_starting_values():
 @pytest.mark.parametrize(
     "options", [{"chain_method": jax.vmap}, {"chain_method": "sequential", "jit_model_args": True}]
 )
+@pytest.mark.usefixtures("unoptimized")
 def test_full_slots_are_reported(options):
     mcmc = sampler(PDPGibbs(partial(lines, slots=2)), num_chains=2, **options)
     with pytest.warns(pdp_jax.ClusterLimitWarning, match="'z' fills all 2 slots"):
@@ -307,6 +310,7 @@ def test_full_slots_are_reported(options):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimized")
 def test_parallel_chains_in_float64_with_a_progress_bar():
     script = """
 import os, numpyro
@@ -356,6 +360,7 @@ def test_many_parameters_in_each_slot():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimized")
 def test_collapsed_with_numpyros_tools():
     def model(x):
         z = numpyro.sample("z", pdp_jax.ExchangeablePoweredProcess(1.0, 1.2, len(x)))
