@@ -112,7 +112,6 @@ def _command(source, out, *more):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("unoptimized")
 def test_the_same_seed_in_a_fresh_process(source, tmp_path):
     for name in "ab":
         subprocess.run(_command(source, tmp_path / name, *QUICK), check=True)
@@ -143,7 +142,6 @@ def test_a_stopped_command_goes_on_to_the_same_result(source, tmp_path, stop, ca
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("unoptimized")
 def test_a_repeated_command_compiles_nothing(source, tmp_path):
     command = [sys.executable, "-c", "from pdp_jax.cli.main import run; run()", "fit", str(source)]
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}

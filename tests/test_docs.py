@@ -60,9 +60,7 @@ def test_page(page, capsys, monkeypatch, request):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebook(path, request):
-    if path.stem == "your_own_model":
-        request.getfixturevalue("unoptimized")
+def test_notebook(path):
     notebook = nbformat.read(path, 4)
     notebook.cells.insert(0, nbformat.v4.new_code_cell("import brief; brief.shorten()"))
     nbclient.execute(notebook, cwd=str(ROOT / "tests"))

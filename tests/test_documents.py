@@ -92,7 +92,6 @@ def test_short_texts_in_a_sweep(method):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("law", ["exchangeable", "pitman-yor"])
-@pytest.mark.usefixtures("unoptimized")
 def test_both_methods_agree_under_other_laws_in_float64(law):
     with jax.enable_x64():
         options = {"law": law, "likelihood": CompoundMultinomial()}

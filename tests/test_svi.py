@@ -70,7 +70,6 @@ def test_regressions_with_a_parameter_of_their_own():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pdp_jax.ClusterLimitWarning")
 @pytest.mark.parametrize("r", [0.5, 2.7])
-@pytest.mark.usefixtures("unoptimized")
 def test_objective_is_the_log_joint_where_labels_are_certain(r):
     y = np.array([-4.0, 4.2, -3.8, 3.9, -4.3])
     guide = PDPGuide(means)
