@@ -236,6 +236,12 @@ def test_bad_arguments_are_named(arguments, message):
         fit(**{"X": BASE} | arguments)
 
 
+def test_importing_fit_leaves_the_slow_libraries_for_later():
+    code = "import sys; from pdp_jax import fit; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"matplotlib", "pandas", "sklearn"} & set(loaded)
+
+
 def test_import_changes_no_setting():
     code = (
         "import jax, numpyro, os; before = dict(jax.config.values), dict(os.environ);"

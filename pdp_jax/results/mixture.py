@@ -19,6 +19,9 @@ from pdp_jax.support import checks, memory
 from pdp_jax.support.inputs import Rows
 lazy from pdp_jax.storage import archive
 
+# An alias is read lazily, and a named tuple's field at once, which would import pandas.
+type ArrayOrFrame = np.ndarray | pd.DataFrame
+
 
 class Imputation(NamedTuple):
     """M rows in the D fitted columns, with their missing cells drawn from the posterior.
@@ -29,7 +32,7 @@ class Imputation(NamedTuple):
         draws: (num_draws, M, D) completed tables, to carry the doubt into later analyses.
     """
 
-    filled: np.ndarray | pd.DataFrame
+    filled: ArrayOrFrame
     sd: np.ndarray
     draws: np.ndarray
 
@@ -167,7 +170,7 @@ class Predictions(ABC):
 
 def _like(
     X: Rows, cells: np.ndarray, levels: list[list[str | float] | None]
-) -> np.ndarray | pd.DataFrame:
+) -> ArrayOrFrame:
     """`cells`, or a copy of the data frame `X` with its gaps filled from them."""
     if not isinstance(X, pd.DataFrame):
         return cells
