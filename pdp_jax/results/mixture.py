@@ -168,9 +168,7 @@ class Predictions(ABC):
         return f"<strong>{heading}</strong><pre>{rest}</pre>"
 
 
-def _like(
-    X: Rows, cells: np.ndarray, levels: list[list[str | float] | None]
-) -> ArrayOrFrame:
+def _like(X: Rows, cells: np.ndarray, levels: list[list[str | float] | None]) -> ArrayOrFrame:
     """`cells`, or a copy of the data frame `X` with its gaps filled from them."""
     if not isinstance(X, pd.DataFrame):
         return cells
