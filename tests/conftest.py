@@ -21,8 +21,6 @@ def pytest_configure(config):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # XLA's own passes all run. LLVM's higher levels cost a tenth more, and gain nothing here.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
-    os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
-    jax.config.update("jax_traceback_in_locations_limit", 0)
     gc.set_threshold(100_000)  # Tracing makes many objects, and little garbage.
 
 

@@ -16,7 +16,6 @@ import jax, numpy as np
 
 path, count, *cluster = sys.argv[1:]
 jax.config.update("jax_num_cpu_devices", int(count))
-jax.config.update("jax_disable_most_optimizations", True)
 if cluster:
     address = f"127.0.0.1:{cluster[0]}"
     jax.distributed.initialize(address, 2, int(cluster[1]), coordinator_bind_address=address)
@@ -30,7 +29,7 @@ r = [0.0, 1.0, 1.5]
 noise, short = np.random.default_rng(0).normal(size=(100, 2)), {"num_warmup": 40, "num_samples": 20}
 short["moves"] = "collapsed"  # How runs are shared out does not depend on the moves.
 gibbs = pdp_jax.sweep(noise, r, 20.0, law="exchangeable", num_chains=1, init=[0] * 100, **short)
-variational = pdp_jax.sweep(X, r, method="variational", moves="merge")
+variational = pdp_jax.sweep(X, r, method="variational")
 np.savez(
     path,
     devices=jax.device_count(),

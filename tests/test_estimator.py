@@ -17,9 +17,7 @@ lazy import arviz
 
 import pdp_jax
 from pdp_jax import PoweredMixture, Stream
-from pdp_jax.data.table import Table
 from pdp_jax.kernels import base
-from pdp_jax.kernels.samplers import TableSampler
 from pdp_jax.results.fit import Picture
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
@@ -41,9 +39,7 @@ def one_height(monkeypatch):
 @pytest.mark.parametrize(
     "options", [SHORT, {"method": "variational"}], ids=["gibbs", "variational"]
 )
-def test_scikit_learns_checks(options, one_height, monkeypatch):
-    # Each width compiles anew, and the interface does not depend on the moves.
-    monkeypatch.setattr(Table, "sampler", lambda *_: TableSampler(("collapsed",)))
+def test_scikit_learns_checks(options, one_height):
     outcomes = check_estimator(PoweredMixture(**options), on_skip=None)
     left = {each["check_name"] for each in outcomes if each["status"] != "passed"}
     assert len(outcomes) > 40 and left <= {"check_array_api_input"}

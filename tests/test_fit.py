@@ -136,7 +136,7 @@ def test_slots_grow_and_a_cap_is_reported():
     known = Gaussian(kappa=1e-4, nu=20, scale=20)
     assert_right(fit(rows, 1.0, 5.0, likelihood=known, init=np.zeros(300)), truth)
     with pytest.warns(pdp_jax.ClusterLimitWarning, match="max_clusters=2"):
-        assert fit(BASE, max_clusters=2, moves="collapsed", **SHORT).draws.max() == 1
+        assert fit(BASE, max_clusters=2, **SHORT).draws.max() == 1
 
 
 def test_disagreeing_chains_are_reported():
@@ -149,7 +149,7 @@ def test_new_data_and_seeds_compile_nothing(base, caplog):
     fit(BASE, 0.5, 1.0, **SHORT)
     held = []
     with jax.log_compiles():
-        for seed in range(0, 30, 3):
+        for seed in range(30):
             rows, _ = pdp_jax.datasets.blobs(280 + seed, seed, 2, num_clusters=1 + seed % 5)
             fit(rows, seed / 24, 0.1 + seed / 12, seed=seed, **SHORT)
             gc.collect()
