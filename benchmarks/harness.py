@@ -1,8 +1,10 @@
 """Timing in fresh processes, so that each measurement has its own compilation and peak memory."""
 
 import multiprocessing
+import os
 import resource
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -17,9 +19,16 @@ from pdp_jax.priors.arguments import make_laws
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
-def fresh(function, *args):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
+def fresh(function, *args, store=None):
+    """Call it in a new process, whose compiled programs are in the folder `store`, or are none."""
+    with tempfile.TemporaryDirectory() as empty:
+        context, folder = multiprocessing.get_context("spawn"), store or empty
+        with ProcessPoolExecutor(1, context, _use_store, (folder,)) as pool:
+            return pool.submit(function, *args).result()
+
+
+def _use_store(folder):
+    os.environ["XDG_CACHE_HOME"] = folder
 
 
 def timed(function):

@@ -21,10 +21,9 @@ from pdp_jax.partitions.summary import num_summarized, summarize_draws
 IMPORT = "import numpyro, time; t = time.time(); import pdp_jax; {}; print(time.time() - t)"
 
 
-def _first_fits():
+def _fits(*tables):
     warnings.simplefilter("ignore", pdp_jax.ConvergenceWarning)
-    rows = load_iris().data
-    return [timed(lambda n=n: pdp_jax.fit(rows[:n], progress=False))[0] for n in (150, 150, 143)]
+    return [timed(lambda rows=rows: pdp_jax.fit(rows, progress=False))[0] for rows in tables]
 
 
 def startup():
@@ -43,8 +42,11 @@ def startup():
         seconds = {"pdp-jax --help": run("--help")[1], "first command": first, "repeated": again}
     seconds["import, after NumPyro"] = imported("pass")
     seconds["import with fit"] = imported("pdp_jax.fit")
-    names = ("first fit of iris", "the same again", "143 of its rows")
-    seconds |= zip(names, fresh(_first_fits), strict=True)
+    iris, longer = load_iris().data, pdp_jax.datasets.blobs(225, num_columns=4, num_clusters=3)[0]
+    with tempfile.TemporaryDirectory() as store:
+        seconds["first fit of iris"], seconds["again"] = fresh(_fits, iris, iris, store=store)
+        (seconds["iris in the next process"],) = fresh(_fits, iris, store=store)
+        (seconds["225 other rows in the next process"],) = fresh(_fits, longer, store=store)
     show({name: {"seconds": value} for name, value in seconds.items()})
 
 

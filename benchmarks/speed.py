@@ -6,6 +6,7 @@ import subprocess
 from functools import partial
 
 import accelerator
+import convergence
 import documents
 import gibbs_speed
 import interfaces
@@ -16,6 +17,9 @@ import variational
 SECTIONS = {
     "gibbs": gibbs_speed.fits,
     "mixing": gibbs_speed.mixing,
+    "overlapping": convergence.overlapping,
+    "shapes": convergence.shapes,
+    "million": convergence.million,
     "scaling": gibbs_speed.scaling,
     "startup": interfaces.startup,
     "calls": interfaces.calls,
@@ -28,6 +32,7 @@ SECTIONS = {
 }
 ON_REQUEST = {
     "gpu-check": partial(accelerator.main, 100),
+    "suite": convergence.suite,
     "topics": documents.topics,
     "documents": documents.clusters,
 }

@@ -64,9 +64,10 @@ def fit(
         law: The prior: "sequential" (`PoweredDirichletProcess`), "exchangeable" or "pitman-yor".
         discount: For "pitman-yor", at least 0 and below 1; None learns it.
         max_clusters: Truncates the prior. With None, slots grow as they fill.
-        likelihood: By default `Mixed()`, which is `Gaussian()` but for a data frame's categories
-            and counts. Or `StudentT`, `Categorical`, `Poisson`, or your own `Likelihood`. For
-            documents, a `CompoundMultinomial` or a `Multinomial`, which give a `DocumentResult`.
+        likelihood: By default `Mixed()`, which is `Gaussian("auto")` but for a data frame's
+            categories and counts. Or `StudentT`, `Categorical`, `Poisson`, or your own
+            `Likelihood`. For documents, a `CompoundMultinomial` or a `Multinomial`, which give a
+            `DocumentResult`.
         method: "gibbs" for exact MCMC, or "variational" for a fast approximation.
         moves: For Gibbs, some of "collapsed", "split_merge" and "parallel"; None chooses by size.
             For a variational fit, some of "merge", "birth" and "delete"; None is all.
@@ -74,10 +75,10 @@ def fit(
             unless their "given" order is real. Results are always in the order of `X`.
         init: (N,) labels to start from. With None, several starts are tried.
         num_chains: Gibbs only. By default 4, or 2 for large data.
-        num_warmup: Gibbs only: iterations that are discarded. By default 400, or fewer for large
-            data.
-        num_samples: Iterations that each chain keeps, by default as many; or draws from the
-            variational approximation.
+        num_warmup: Gibbs only: iterations that are discarded. With neither this nor `num_samples`,
+            chains run until they converge, within a cap. With one, the other is 400, or fewer
+            for large data.
+        num_samples: Iterations that each chain keeps; or draws from the variational approximation.
         thin: Gibbs only: store every so many sets of labels. By default all, unless the data are
             large.
         max_steps: Variational only: the most steps from each start. By default 1,000.

@@ -2,21 +2,22 @@
 
 from numpyro.infer import MCMC
 
-from pdp_jax.run import mcmc
+from pdp_jax.run import lengths
 
 _MOST = 60
 
 
 def shorten(assign=setattr):
     """Give every default Gibbs run its least length, and cap NumPyro's. `assign` patches a name."""
-    run_length, start = mcmc.run_length, MCMC.__init__
+    plan, start = lengths.plan, MCMC.__init__
 
     def least(problem, share, large):
-        return run_length(problem, 0, large)
+        chains, (attempt,) = plan(problem, 0, large)
+        return chains, [attempt._replace(most=attempt.least)]
 
     def capped(self, sampler, *, num_warmup, num_samples, **options):
         lengths = {"num_warmup": min(num_warmup, _MOST), "num_samples": min(num_samples, _MOST)}
         start(self, sampler, **lengths, **options)
 
-    assign(mcmc, "run_length", least)
+    assign(lengths, "plan", least)
     assign(MCMC, "__init__", capped)

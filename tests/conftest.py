@@ -10,6 +10,8 @@ import tempfile
 import jax
 import pytest
 
+from pdp_jax.support import programs
+
 
 def pytest_configure(config):
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -36,5 +38,5 @@ def unoptimized(monkeypatch):
 @pytest.fixture(scope="module", autouse=True)
 def _release_compiled_programs():
     yield
-    jax.clear_caches()
+    programs.forget()
     gc.collect()

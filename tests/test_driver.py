@@ -39,7 +39,7 @@ class Counter:
     def grow(self, state, num_slots):
         return state._replace(slots=jnp.zeros((len(state.value), num_slots)))
 
-    def placed(self, x, law, learned):
+    def placed(self, x, size):
         return jnp.asarray(x)
 
     def room(self, x, model, num_clusters):

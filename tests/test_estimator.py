@@ -17,8 +17,8 @@ lazy import arviz
 
 import pdp_jax
 from pdp_jax import PoweredMixture, Stream
-from pdp_jax.kernels import base
 from pdp_jax.results.fit import Picture
+from pdp_jax.run import driver
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
 FRAME = pd.DataFrame(BASE, columns=["<script>", "$b^$"])
@@ -32,7 +32,7 @@ def model():
 @pytest.fixture
 def one_height(monkeypatch):
     """Pad small tables as BASE is padded, so that all of one width share a program."""
-    monkeypatch.setattr(base, "padded_size", lambda num_rows, *_: max(num_rows, 320))
+    monkeypatch.setattr(driver, "padded_size", lambda num_rows, *_: max(num_rows, 320))
 
 
 @pytest.mark.slow

@@ -12,8 +12,8 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import pdp_jax
-from pdp_jax.kernels import base as kernels
 from pdp_jax.partitions.summary import variation_of_information
+from pdp_jax.run import driver
 
 POWERS = [-0.5, 0.0, 0.5, 1.0, 1.5]
 LOG_LIKELIHOODS = oracles.log_likelihoods(POINTS)
@@ -59,6 +59,9 @@ def test_powered_laws(law, mix):
         joint = [[oracles.PRIORS[law](z, 0.8, r) for z in EVERY] for r in POWERS] + LOG_LIKELIHOODS
         evidence = logsumexp(joint, 1)
         np.testing.assert_allclose(results.log_evidence, evidence - evidence.max(), atol=0.04)
+        misses = results.log_evidence - (evidence - evidence[results.best_index])
+        errors = results.log_evidence_error
+        assert (np.abs(misses) <= 5 * errors).all() and errors.max() < 0.02
 
 
 @pytest.mark.parametrize("mix", [_slow("collapsed"), _slow("split_merge"), "default"])
@@ -170,17 +173,17 @@ def test_a_users_likelihood():
     assert np.exp(result.score_samples(np.arange(60))).sum() == pytest.approx(1, abs=1e-3)
 
 
-@pytest.mark.parametrize("law", ["exchangeable", _slow("pitman-yor")])
+@pytest.mark.parametrize("law", ["sequential", _slow("exchangeable"), _slow("pitman-yor")])
 def test_learned_parameters_match_quadrature(law):
-    name, values = ("r", np.linspace(-0.9, 2.9, 20))
-    log_weights = stats.norm.logpdf(values, 1, 0.5)
+    name, values = ("r", np.linspace(0.05, 1.95, 20))
+    log_weights = stats.norm.logpdf(values, 1, 0.2)
     if law == "pitman-yor":
         name, values, log_weights = "discount", np.linspace(0.025, 0.975, 20), np.zeros(20)
-    log_alphas = np.linspace(-6, 6, 21)
+    log_alphas = np.linspace(-7, 3, 21)
     joint = [
         [[oracles.PRIORS[law](z, np.exp(a), v) for z in EVERY] for a in log_alphas] for v in values
     ]
-    hyper = log_weights[:, None] + stats.norm.logpdf(log_alphas, 0, 1.5)
+    hyper = log_weights[:, None] + stats.norm.logpdf(log_alphas, -2, 1)
     joint = softmax(joint + LOG_LIKELIHOODS + hyper[..., None])
 
     result = pdp_jax.fit(POINTS, law=law, moves=("collapsed",), **RUN)
@@ -198,7 +201,7 @@ def test_learned_parameters_match_quadrature(law):
     ids=["collapsed", "default"],
 )
 def test_padded_rows(moves, monkeypatch):
-    monkeypatch.setattr(kernels, "padded_size", lambda *_: 8)
+    monkeypatch.setattr(driver, "padded_size", lambda *_: 8)
     results = pdp_jax.sweep(POINTS, [0.0, 1.5], 0.8, moves=moves, **RUN | {"num_samples": 4000})
     for r, result in zip(results.r, results, strict=True):
         assert_matches(result.draws, _exact("sequential", 0.8, r))

@@ -17,6 +17,7 @@ from pdp_jax.gibbs import collapsed, parallel
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.likelihoods import hierarchical
 from pdp_jax.likelihoods.base import score, summarize
+from pdp_jax.priors.hyperpriors import Hyperpriors
 from pdp_jax.priors.laws import ExchangeableLaw, PitmanYorLaw, SequentialLaw
 
 POWERS = [-0.5, 0.0, 0.5, 1.0, 1.5]
@@ -65,7 +66,7 @@ def test_parallel_sweep_alone_is_exact_given_the_number_of_clusters(name, make, 
         pytest.param("exchangeable", ExchangeableLaw, marks=pytest.mark.slow),
     ],
 )
-def test_scan_in_blocks_and_kept_to_small_clusters_is_exact(name, make, monkeypatch):
+def test_scan_in_blocks_is_exact(name, make, monkeypatch):
     monkeypatch.setattr(collapsed, "_BLOCK_CELLS", 1)
     monkeypatch.setattr(collapsed, "_MIN_BLOCK", 3)
     x, likelihood, _ = pdp_jax.Gaussian(**NIW).prepare(POINTS)
@@ -74,7 +75,7 @@ def test_scan_in_blocks_and_kept_to_small_clusters_is_exact(name, make, monkeypa
         def step(assignment, key):
             moments = summarize(likelihood, x, assignment.labels, 5)
             law = make(jnp.array(0.8), r)
-            assignment = collapsed.sweep(key, law, likelihood, x, assignment, moments, 5, 1, 1)[0]
+            assignment = collapsed.sweep(key, law, likelihood, x, assignment, moments, 5, 1)[0]
             return assignment, assignment.labels
 
         start = Assignment.of(jnp.zeros(5, jnp.int32), 5)
@@ -87,10 +88,13 @@ def test_scan_in_blocks_and_kept_to_small_clusters_is_exact(name, make, monkeypa
         oracles.assert_matches(np.asarray(run(jax.random.split(jax.random.key(0), 16), r)), exact)
 
 
+WIDE = Hyperpriors(r=(1, 0.5), log_alpha=(0, 1.5))  # The default would seldom draw many clusters.
+
+
 def _draw_joint(rng, count, size, blocks, width):
     """Hyperparameters, partitions and data from the model, using SciPy and the prior's sampler."""
-    r = stats.truncnorm(-4, 4, 1, 0.5).rvs(count, rng)
-    alpha = np.exp(rng.normal(0, 1.5, count))
+    r = stats.truncnorm(-4, 4, *WIDE.r).rvs(count, rng)
+    alpha = np.exp(rng.normal(*WIDE.log_alpha, count))
     kappa = rng.gamma(hierarchical.KAPPA_PRIOR[0], 1 / hierarchical.KAPPA_PRIOR[1], count)
     nu = (
         width
@@ -165,7 +169,7 @@ def test_joint_distribution(size, blocks, width):
 
     def chain(key, x, law, likelihood, labels):
         state = gibbs.init(x, law, likelihood, num_slots=size, labels=labels, learn=("r", "alpha"))
-        state = state.replace(likelihood=likelihood)
+        state = state.replace(likelihood=likelihood, hyperpriors=WIDE)
         end, _ = lax.scan(lambda s, k: gibbs.step(k, s, x), state, jax.random.split(key, 12))
         return measure(end, x) - measure(state, x)
 

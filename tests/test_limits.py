@@ -78,6 +78,8 @@ def test_a_compressed_file_is_refused_as_it_unpacks(container, tmp_path, capsys)
 
 
 def test_a_device_that_runs_out_of_memory(monkeypatch):
-    monkeypatch.setattr(driver, "_init", lambda *_: jnp.zeros((2**24, 2**24)).block_until_ready())
+    monkeypatch.setattr(
+        driver.Runs, "start", lambda *_: jnp.zeros((2**24, 2**24)).block_until_ready()
+    )
     with pytest.raises(MemoryError, match=r"device ran out of memory.*lower num_chains"):
         pdp_jax.fit(ROWS[:, :2])

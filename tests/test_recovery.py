@@ -92,9 +92,9 @@ def test_finds_every_cluster(data, method):
     assert adjusted_rand_score(truth, result.labels) >= 0.99
 
 
-def test_diagonal_covariance_on_wide_data():
+def test_full_covariance_on_wide_data():
     rows, truth = _distant(100, 20)
-    assert adjusted_rand_score(truth, fit(rows, likelihood=Gaussian("diagonal")).labels) == 1
+    assert adjusted_rand_score(truth, fit(rows, likelihood=Gaussian("full")).labels) == 1
 
 
 def test_a_coin_flip_column():

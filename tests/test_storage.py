@@ -165,3 +165,10 @@ def test_files_of_every_version_resume_alike(name):
     assert (longer.draws[:, :-2] == first.draws).all()
     for result in later:
         assert_same(result.resume(2), longer)
+
+
+def test_saved_chains_keep_the_priors_that_they_ran_under(unbroken, tmp_path):
+    unbroken.save(tmp_path / "fit")
+    paths = SAVED / "v1" / "gibbs.npz", SAVED / "v2" / "gibbs.npz", tmp_path / "fit"
+    priors = [load(path)._found.chains.states.hyperpriors for path in paths]
+    assert priors == [((1, 0.5), (0, 1.5))] * 2 + [((1, 0.2), (-2, 1))]

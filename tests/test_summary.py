@@ -1,10 +1,9 @@
 import numpy as np
-import oracles
 import pytest
 from sklearn.metrics import mutual_info_score
 
 from pdp_jax.partitions.metrics import agreement
-from pdp_jax.partitions.summary import summarize_draws, variation_of_information
+from pdp_jax.partitions.summary import owners, summarize_draws, variation_of_information
 from pdp_jax.run import diagnostics
 
 
@@ -21,11 +20,29 @@ def _noisy(rng, truth, count, share):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_finds_the_minimum_over_all_partitions(seed):
+def test_no_label_has_more_votes_than_a_rows_own(seed):
     rng = np.random.default_rng(seed)
-    draws = _noisy(rng, rng.integers(3, size=6), 25, 0.3)
-    best = min(_loss(z, draws) for z in oracles.partitions(6))
-    assert _loss(summarize_draws(draws).labels, draws) == pytest.approx(best)
+    draws = _noisy(rng, rng.integers(3, size=40), 25, 0.3)
+    labels, certainty = summarize_draws(draws)
+    votes = np.stack([owners(labels, draw)[draw] for draw in draws])
+    shares = (votes[..., None] == np.arange(labels.max() + 1)).mean(0)
+    np.testing.assert_allclose(shares.max(1), certainty, atol=1 / len(draws))
+    assert _loss(labels, draws) < min(_loss(draw, draws) for draw in draws)
+
+
+def test_clusters_stay_apart_while_their_borders_slide():
+    rng = np.random.default_rng(0)
+    borders = np.arange(1, 6) * 100 + rng.normal(0, 30, (100, 5))
+    draws = (np.arange(600)[:, None] > borders[:, None]).sum(-1)
+    sizes = np.bincount(summarize_draws(draws).labels)
+    assert len(sizes) == 6 and sizes.min() > 75
+
+
+def test_chains_that_divide_a_cluster_differently_leave_it_uncertain():
+    whole, divided = np.repeat([0, 0, 1], 20), np.repeat([0, 2, 1], [21, 19, 20])
+    labels, certainty = summarize_draws(np.array([whole] * 6 + [divided] * 4), doubtful=True)
+    assert labels.tolist() == whole.tolist()
+    assert (certainty[21:40] == 0.6).all() and (certainty[40:] == 1).all()
 
 
 def test_recovers_a_partition_that_no_draw_equals():
@@ -48,10 +65,10 @@ def test_identical_rows_share_a_label():
     assert summarize_draws(draws, rows).labels.tolist() == [0, 0, 0, 0, 1, 1]
 
 
-def test_a_row_that_belongs_nowhere_stands_alone_unless_clusters_are_capped():
+def test_a_row_between_clusters_joins_one_and_is_uncertain():
     draws = np.array([[*np.repeat(range(4), 30), k] for k in range(4)])
-    assert summarize_draws(draws).labels[-1] == 4
-    assert summarize_draws(draws, max_clusters=4).labels.max() == 3
+    labels, certainty = summarize_draws(draws)
+    assert labels.max() == 3 and certainty[-1] == 0.25
 
 
 def test_metrics():

@@ -14,8 +14,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import pdp_jax
 from pdp_jax import Gaussian, PoweredDirichletProcess, compare, datasets, variational
-from pdp_jax.kernels import base as kernels
 from pdp_jax.kernels.optimizers import TableOptimizer
+from pdp_jax.run import driver
 from pdp_jax.run.climbing import climb
 from pdp_jax.run.driver import Runs
 from pdp_jax.run.problem import Problem
@@ -319,7 +319,7 @@ def test_float64():
 
 @pytest.mark.slow
 def test_padding_changes_nothing(soft, monkeypatch):
-    monkeypatch.setattr(kernels, "padded_size", lambda num_rows, *_: num_rows)
+    monkeypatch.setattr(driver, "padded_size", lambda num_rows, *_: num_rows)
     bare = fit(OVERLAPPING)
     assert bare.elbo == pytest.approx(soft.elbo, abs=0.01)
     np.testing.assert_allclose(bare.certainty, soft.certainty, atol=0.01)

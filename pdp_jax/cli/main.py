@@ -1,7 +1,6 @@
 """Arguments and exit codes. Nothing heavy is imported until a command runs."""
 
 import argparse
-import contextlib
 import gc
 import os
 import sys
@@ -80,7 +79,12 @@ def _add_numbers(parser: argparse.ArgumentParser, needs_out: bool = True) -> Non
         add(f"--{kind}", type=_names, metavar="A,B", help=f"take these columns as {kind}")
     add = parser.add_argument_group("real columns").add_argument
     add("--student-t", action="store_true", help="heavy-tailed clusters; default: Gaussian")
-    add("--covariance", choices=["full", "diagonal"], default="full", help="default: full")
+    add(
+        "--covariance",
+        choices=["auto", "full", "diagonal"],
+        default="auto",
+        help="default: auto, which is full up to 50 real columns",
+    )
     resolution = "least cluster width; default: from repeats"
     add("--resolution", type=_numbers, metavar="SD", help=resolution)
     add = parser.add_argument
@@ -171,12 +175,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def run() -> int:
-    """The installed command. It keeps compiled programs, unless JAX has been told otherwise."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pdp-jax")
-    with contextlib.suppress(OSError):  # A read-only home costs only time.
-        cache.mkdir(parents=True, exist_ok=True)
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    """The installed command."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
     try:

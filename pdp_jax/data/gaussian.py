@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from pdp_jax.numerics.branching import is_traced
 from pdp_jax.support import checks
 
 MAX_FULL_COLUMNS = 500
+_MAX_AUTO_FULL_COLUMNS = 50
 MAX_FLOAT32_NU = 1e5
 _MAX_DF = 1000
 _MIN_BLUR = 1e-10  # Near what float32 resolves in a column of unit spread.
@@ -39,7 +40,7 @@ class Gaussian:
 
     Args:
         covariance: "full", or "diagonal" for independent columns, each with its own
-            one-dimensional InverseWishart(nu, scale[d, d]).
+            one-dimensional InverseWishart(nu, scale[d, d]). "auto" is "full" up to 50 columns.
         mean: A number, or one for each column.
         kappa: Above 0. The squared ratio of a cluster's width to the spread of the clusters.
         nu: Degrees of freedom: above D - 1 for a full covariance, above 0 for a diagonal one.
@@ -56,7 +57,7 @@ class Gaussian:
 
     takes_gaps: ClassVar[bool] = True
 
-    covariance: Literal["full", "diagonal"] = "full"
+    covariance: Literal["full", "diagonal", "auto"] = "full"
     mean: ArrayLike | None = None
     kappa: float | None = None
     nu: float | None = None
@@ -64,7 +65,7 @@ class Gaussian:
     resolution: ArrayLike | None = None
 
     def __post_init__(self) -> None:
-        checks.choice("covariance", self.covariance, ("full", "diagonal"))
+        checks.choice("covariance", self.covariance, ("full", "diagonal", "auto"))
         for name in ("kappa", "nu"):
             if (value := getattr(self, name)) is not None and not is_traced(value):
                 checks.scalar(name, value, "finite and positive")
@@ -77,9 +78,19 @@ class Gaussian:
         given = (jnp.asarray(value) for value in (self.mean, self.scale) if value is not None)
         return next((len(value) for value in given if value.ndim), None)
 
+    def _suited(self, num_columns: int) -> Self:
+        """With "auto" settled. A full covariance costs the cube of the number of columns."""
+        if self.covariance != "auto":
+            return self
+        wide = num_columns > _MAX_AUTO_FULL_COLUMNS
+        return replace(self, covariance="diagonal" if wide else "full")
+
     def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
         """Return the (N, D) rows standardised, the likelihood in those units, and the encoding."""
         rows = rows if is_traced(rows) else np.asarray(rows, np.float64)
+        return self._suited(rows.shape[1])._prepare(rows, names)
+
+    def _prepare(self, rows: np.ndarray, names: Sequence[str] | None) -> Prepared:
         full = self.covariance == "full"
         columns = self._columns(rows, names or [str(column) for column in range(rows.shape[1])])
         x = rows if is_traced(rows) else columns.encode(rows)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -87,7 +87,8 @@ class Mixed(_OfTables):
 
     Args:
         columns: "real", "categorical" or "count" for any column, by name or, in an array, position.
-        real: A `Gaussian` or a `StudentT`, for the real columns together.
+        real: A `Gaussian` or a `StudentT`, for the real columns together. By default their
+            covariance is full up to 50 of them, and diagonal above.
         categorical: For the categorical columns.
         count: For the counts.
 
@@ -100,7 +101,7 @@ class Mixed(_OfTables):
     """
 
     columns: Mapping[Any, Kind] | None = None
-    real: Gaussian = Gaussian()  # noqa: RUF009 (frozen)
+    real: Gaussian = Gaussian("auto")  # noqa: RUF009 (frozen)
     categorical: Categorical = Categorical()
     count: Poisson = Poisson()
 
@@ -116,6 +117,9 @@ class Mixed(_OfTables):
     def bind(self, X: ArrayLike) -> Gaussian | Schema:
         """The family for this table, with each column's kind settled; `real` if all are real."""
         if not self.columns and not hasattr(X, "columns"):
-            return self.real
+            return self.real._suited(inputs.as_cells(X).shape[1])
         schema = Schema.of(X, self, None)
-        return self.real if set(schema.kinds) == {"real"} else schema
+        real = self.real._suited(schema.kinds.count("real"))
+        if set(schema.kinds) == {"real"}:
+            return real
+        return replace(schema, families=replace(self, real=real))

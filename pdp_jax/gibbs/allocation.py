@@ -4,6 +4,7 @@ Allocating one point at a time gives a good proposal and a fair reverse probabil
 steps. Batches that grow geometrically keep both properties in a few dozen vectorised steps.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -55,13 +56,20 @@ def _side_scores(likelihood: Likelihood, stats: Stats, rows: Array, sides: Array
 
 
 def allocate(
-    key: Array, likelihood: Likelihood, x: Array, anchors: Array, pair: Array, given_side: Array
+    key: Array,
+    likelihood: Likelihood,
+    log_weights: Callable[[Array], Array],
+    x: Array,
+    anchors: Array,
+    pair: Array,
+    given_side: Array,
 ) -> Allocation:
     """Divide each pair's points between its two anchors, for all pairs at once.
 
     Args:
         key: Random key.
         likelihood: Scores a point against the points that a side has so far.
+        log_weights: Maps the (2P,) sizes of the sides so far to their weights.
         x: (N, D) rows.
         anchors: (P, 2) row numbers.
         pair: (N,) the pair that each point is to be allocated in; P for anchors and for the rest.
@@ -84,7 +92,7 @@ def allocate(
         rows, given = x[points], given_side[points]
         own = pair.at[points].get(mode="fill", fill_value=num_pairs)
         sides = 2 * jnp.minimum(own, num_pairs - 1) + jnp.arange(2)[:, None]
-        scores = _side_scores(likelihood, now.stats, rows, sides) + jnp.log(now.sizes)[sides]
+        scores = _side_scores(likelihood, now.stats, rows, sides) + log_weights(now.sizes)[sides]
         odds = scores[1] - scores[0]
         side = jnp.where(given < 0, jnp.log(u / (1 - u)) < odds, given).astype(jnp.int32)
         group = jnp.minimum(2 * own + side, 2 * num_pairs)

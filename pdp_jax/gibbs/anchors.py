@@ -8,6 +8,8 @@ from jax import Array
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.numerics import variates
 
+_DISCOUNT = 0.75
+
 
 def drawn_by_cluster(anchors: Array) -> Array:
     """The anchors that are drawn with chance 1 / (number of clusters x their cluster's size)."""
@@ -22,8 +24,19 @@ def log_anchor_ratio(sizes: Array, count: Array, new_sizes: Array, new_count: Ar
     return jnp.log(sizes / new_sizes * (count / new_count)).sum()
 
 
+def discounts(num_pairs: int) -> np.ndarray:
+    """(P, 2) how much less than a whole row each anchor should weigh when its side grows.
+
+    An anchor that is drawn by cluster is often in a small one. For the merge of a small cluster
+    to be accepted, the split that undoes it must often leave that anchor with few rows.
+    """
+    discounts = np.zeros((num_pairs, 2), np.float32)
+    discounts[: _num_by_cluster(num_pairs), 0] = _DISCOUNT
+    return discounts
+
+
 def _num_by_cluster(num_pairs: int) -> int:
-    return -(-num_pairs // 4)
+    return -(-num_pairs // 2)
 
 
 def choose_anchors(key: Array, x: Array, assignment: Assignment, num_pairs: int) -> Array:

@@ -63,7 +63,7 @@ def _scores(likelihood: Scanned, clusters: _Clusters, rows: Array, homes: Array)
 
 
 def _visit_block(
-    law: Law, likelihood: Scanned, x: Array, small: int | None, clusters: _Clusters, turns: Turns
+    law: Law, likelihood: Scanned, x: Array, clusters: _Clusters, turns: Turns
 ) -> tuple[_Clusters, Visits]:
     rows, old = x[turns.points], turns.old
     index = jnp.arange(len(old))
@@ -81,7 +81,7 @@ def _visit_block(
 
     def up_to_next_move(carry: tuple[Array, _Scored, Visits]) -> tuple[Array, _Scored, Visits]:
         start, (clusters, scores), visits = carry
-        seen = choose(law, clusters.sizes, scores, turns, small)
+        seen = choose(law, clusters.sizes, scores, turns)
         point = jnp.where((seen.labels != old) & (index >= start), index, len(old)).min()
         visits = jax.tree.map(partial(jnp.where, index >= start), seen, visits)
         now = when(point < len(old), partial(move, point, seen.labels[point]), (clusters, scores))
@@ -103,10 +103,9 @@ def sweep(
     stats: Stats,
     length: int,
     fraction: Array,
-    small: int | None = None,
 ) -> tuple[Assignment, Array, Array]:
     """`visits.relabel` for rows `x`. Leaves p(partition | x) under `law` invariant."""
-    visit = partial(_visit_block, law, likelihood, x, small)
+    visit = partial(_visit_block, law, likelihood, x)
     scan = partial(lax.scan, visit, _clusters(likelihood, assignment.sizes, stats))
     block_size = min(max(_MIN_BLOCK, _BLOCK_CELLS // assignment.num_slots), _MAX_BLOCK)
-    return relabel(key, law, assignment, scan, length, block_size, fraction, small)
+    return relabel(key, law, assignment, scan, length, block_size, fraction)

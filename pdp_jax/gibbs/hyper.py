@@ -4,19 +4,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdp_jax.numerics.metropolis import random_walk
-from pdp_jax.priors.hyperpriors import HYPERPRIORS
+from pdp_jax.priors.hyperpriors import Hyperpriors
 from pdp_jax.priors.laws import Law
 
 
 def resample_law(
-    key: Array, law: Law, ranks: Array, step_sizes: dict[str, Array], rounds: int
+    key: Array, law: Law, ranks: Array, hyperpriors: Hyperpriors, step_sizes: dict[str, Array]
 ) -> tuple[Law, dict[str, Array]]:
     """Metropolis steps on each named parameter in turn; leaves p(parameters | partition) invariant.
 
     Returns:
         The new law, and the acceptance rate of each parameter.
     """
-    priors = {name: HYPERPRIORS[name] for name in step_sizes}
+    priors = {name: hyperpriors.on(name) for name in step_sizes}
 
     def at(position: Array) -> Law:
         values = {name: priors[name].to_value(position[i]) for i, name in enumerate(priors)}
@@ -28,7 +28,13 @@ def resample_law(
         return jnp.append(moved.log_terms(ranks), log_prior - moved.log_constant(len(ranks)))
 
     start = jnp.stack([prior.to_position(getattr(law, name)) for name, prior in priors.items()])
-    scales = jnp.tile(jnp.diag(jnp.stack(list(step_sizes.values()))), (rounds, 1))
-    position, accepted = random_walk(key, log_density, start, scales)
+    directions = jnp.diag(jnp.stack(list(step_sizes.values())))
+    if law.order_matters and len(priors) == 2:
+        # At a higher r, as many clusters open only if alpha grows with a typical cluster's weight.
+        r, alpha = (list(priors).index(name) for name in ("r", "alpha"))
+        typical_size = jnp.sqrt((ranks >= 0).sum() / (ranks == 0).sum())
+        directions = directions.at[r, alpha].set(step_sizes["r"] * jnp.log(typical_size))
+    rounds = 1 if law.costly_constant else 3
+    position, accepted = random_walk(key, log_density, start, jnp.tile(directions, (rounds, 1)))
     rates = accepted.reshape(rounds, -1).mean(0, dtype=position.dtype)
     return at(position), dict(zip(priors, rates, strict=True))

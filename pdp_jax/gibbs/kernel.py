@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from pdp_jax.gibbs import collapsed, hyper, parallel, split_merge
-from pdp_jax.gibbs.schedule import Move, hyper_rounds, schedule
+from pdp_jax.gibbs.schedule import Move, schedule
 from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
 from pdp_jax.likelihoods import base
 from pdp_jax.likelihoods.base import Likelihood, Stats, cells_of, stats_size, summarize
@@ -112,9 +112,8 @@ def step(
         return when(changed, lambda _: summarize(likelihood, rows, new.labels, num_slots), stats)
 
     if work.scan_length:
-        extent = work.scan_length, tuned["collapsed"], work.small
         moved, acceptance["collapsed"], overflow = collapsed.sweep(
-            keys[0], law, likelihood, rows, assignment, stats, *extent
+            keys[0], law, likelihood, rows, assignment, stats, work.scan_length, tuned["collapsed"]
         )
         assignment, stats = moved, recounted(stats, assignment, moved)
 
@@ -156,7 +155,7 @@ def finish_step[State: GibbsState](
     law, ranks = state.law, state.assignment.ranks
     if state.learned:
         step_sizes = {name: jnp.exp(state.tuning[name]) for name in state.learned}
-        law, rates = hyper.resample_law(key, law, ranks, step_sizes, hyper_rounds(law, len(ranks)))
+        law, rates = hyper.resample_law(key, law, ranks, state.hyperpriors, step_sizes)
         acceptance = acceptance | rates
     log_prior = law.log_prob(ranks) if state.learned else law.log_terms(ranks).sum()
     num_clusters = state.assignment.num_clusters

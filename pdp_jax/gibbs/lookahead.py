@@ -36,7 +36,7 @@ def stretch_of(law: Law, num_points: int) -> np.ndarray:
     if not law.order_matters:
         return np.zeros(num_points, np.int32)
     index = np.arange(num_points)
-    return np.minimum(index, 2 * np.sqrt(index)).astype(np.int32)
+    return np.sqrt(index).astype(np.int32)
 
 
 def lookahead(law: Law, assignment: Assignment) -> Lookahead:

@@ -12,7 +12,7 @@ from pdp_jax.numerics.branching import when
 from pdp_jax.numerics.pytrees import in_blocks, select
 from pdp_jax.priors.laws import Law
 
-_BLOCK_CELLS = 2**17
+_BLOCK_CELLS = 2**16
 _LOG_WEIGHT_RANGE = 30
 
 

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
-from pdp_jax.priors.laws import Law
 from pdp_jax.support import checks
 
 Move = Literal["collapsed", "split_merge", "parallel"]
 MOVES = get_args(Move)
 
-_SCAN_POINTS = 128
-_SMALL = 8
-_MAX_POINTS_FOR_SCAN = 3072
+_FEW_POINTS = 3072
 _MANY_POINTS = 20_480
+_SMALL_STATS = 32
+_SCAN_POINTS = 256
 
 
 class Schedule(NamedTuple):
@@ -20,17 +19,15 @@ class Schedule(NamedTuple):
 
     Attributes:
         scan_length: Points that the collapsed sweep visits.
+        parallel: Whether the parallel sweep runs.
         split_rounds: Split-merge moves, one after another.
         num_pairs: Proposals in each.
-        parallel: Whether the parallel sweep runs.
-        small: The collapsed sweep moves points only into and out of clusters below this size.
     """
 
     scan_length: int
+    parallel: bool
     split_rounds: int
     num_pairs: int
-    parallel: bool
-    small: int | None
 
 
 def check_moves(moves: Sequence[str] | str | None) -> tuple[Move, ...] | None:
@@ -51,25 +48,19 @@ def schedule(
 ) -> Schedule:
     """Fit the work to the problem. Named moves run in full; None chooses by size."""
     moves = check_moves(moves)
-    small = _SMALL if moves is None else None
+    if num_points == 1:
+        return Schedule(0, False, 0, 0)
+    few, simple = num_points <= _FEW_POINTS, stats_size <= _SMALL_STATS
     if moves is not None:
         scan_length = num_points * ("collapsed" in moves)
-        # Few clusters admit few proposals at once. Small data can afford to take turns.
-        split_rounds = max(1, min(12, 200 // num_points)) * ("split_merge" in moves)
     else:
-        # The scan pays for each point that moves, so it is kept to what the other moves do badly:
-        # opening and closing small clusters. Large statistics make it dearer.
-        moves, split_rounds = MOVES, 1
-        affordable = max(4, min(_SCAN_POINTS, 2**15 // stats_size))
-        scan_length = min(num_points, affordable) * (num_points <= _MAX_POINTS_FOR_SCAN)
+        # Where a cluster has few rows for its parameters, a draw of those holds on to the rows,
+        # and the parallel sweep hardly moves them.
+        moves, scan_length = MOVES, min(num_points, _SCAN_POINTS) * (few and not simple)
+    # Splits and merges limit how fast the number of clusters mixes. Few clusters admit few
+    # proposals at once, so they take turns, as far as the size of the data allows.
+    rounds = 1 if num_points > _MANY_POINTS else 4 if few and simple else 2
     # Every pair costs a pass over the rows.
-    num_pairs = num_slots // (8 if num_points > _MANY_POINTS else 4)
+    num_pairs = num_slots // (4 if rounds == 2 else 8)
     num_pairs = max(2, min(num_pairs, 2**13 // stats_size))
-    if num_points == 1:
-        return Schedule(0, 0, 0, False, small)
-    return Schedule(scan_length, split_rounds, num_pairs, "parallel" in moves, small)
-
-
-def hyper_rounds(law: Law, num_points: int) -> int:
-    """Metropolis steps on each learned parameter of the prior."""
-    return 1 if law.costly_constant or num_points > _MANY_POINTS else 3
+    return Schedule(scan_length, "parallel" in moves, rounds * ("split_merge" in moves), num_pairs)

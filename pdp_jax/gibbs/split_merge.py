@@ -8,7 +8,13 @@ import numpy as np
 from jax import Array, lax
 
 from pdp_jax.gibbs.allocation import allocate
-from pdp_jax.gibbs.anchors import choose_anchors, drawn_by_cluster, log_anchor_ratio, unopposed
+from pdp_jax.gibbs.anchors import (
+    choose_anchors,
+    discounts,
+    drawn_by_cluster,
+    log_anchor_ratio,
+    unopposed,
+)
 from pdp_jax.gibbs.state import Assignment
 from pdp_jax.likelihoods.base import Likelihood, Stats
 from pdp_jax.numerics import variates
@@ -45,9 +51,12 @@ def move(
     slot_side = jnp.where(splits[own_pair], -1, jnp.arange(num_slots) == slots[own_pair, 1])
     pair = jnp.where(ranks >= 0, slot_pair[labels], num_pairs)
 
+    def log_weights(sizes: Array) -> Array:
+        return law.log_join(sizes) + jnp.log1p(-discounts(num_pairs).ravel() / sizes)
+
     held = jnp.where(active[:, None], anchors, len(x))
     unheld = pair.at[held].set(num_pairs)
-    sides = allocate(allocation_key, likelihood, x, anchors, unheld, slot_side[labels])
+    sides = allocate(allocation_key, likelihood, log_weights, x, anchors, unheld, slot_side[labels])
     left, right = take(sides.stats, np.s_[::2]), take(sides.stats, np.s_[1::2])
     whole = jax.vmap(likelihood.combine)(left, right)
     # Every cluster that can result gets a provisional slot: old ones, then sides, then unions.

@@ -10,6 +10,7 @@ from jax import Array
 from pdp_jax.likelihoods.base import Likelihood, Stats
 from pdp_jax.numerics.pytrees import Pytree, pad_to
 from pdp_jax.partitions import counting
+from pdp_jax.priors.hyperpriors import HYPERPRIORS, Hyperpriors
 from pdp_jax.priors.laws import Law
 
 
@@ -48,6 +49,7 @@ class GibbsState(Pytree):
         tuning: Log step sizes and log fractions of points to update, set in warm-up.
         learned: The names of the parameters of `law` that are sampled.
         rows: The rows with their latent cells drawn, if the likelihood has any.
+        hyperpriors: The priors of the `learned` parameters.
     """
 
     assignment: Assignment
@@ -57,6 +59,7 @@ class GibbsState(Pytree):
     tuning: dict[str, Array]
     learned: tuple[str, ...] = jax.tree.static()
     rows: Array | None = field(default=None, kw_only=True)
+    hyperpriors: Hyperpriors = jax.tree.static(default=HYPERPRIORS, kw_only=True)
 
     @property
     def labels(self) -> Array:

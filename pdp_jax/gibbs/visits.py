@@ -42,14 +42,13 @@ def _tilted(visits: Visits, costs: tuple[Array, Array]) -> Array:
     return visits.logits - jnp.where(visits.others > 0, *costs)
 
 
-def _allowed(others: Array, own: Array, small: int | None) -> Array:
+def _allowed(others: Array, own: Array) -> Array:
     """The other slots that a point may take. A move is allowed if and only if its reverse is."""
     left = jnp.where(own, others, 0).sum(-2, keepdims=True)
-    allowed = ~own & (others + left > 0)
-    return allowed if small is None else allowed & (jnp.minimum(others, left) < small)
+    return ~own & (others + left > 0)
 
 
-def choose(law: Law, sizes: Array, scores: Array, turns: Turns, small: int | None = None) -> Visits:
+def choose(law: Law, sizes: Array, scores: Array, turns: Turns) -> Visits:
     """What each point would do if it came next, given its (T, C) log predictive `scores`."""
     slots = jnp.arange(len(sizes))[:, None]
     own = slots == turns.old
@@ -57,7 +56,7 @@ def choose(law: Law, sizes: Array, scores: Array, turns: Turns, small: int | Non
     seen = Visits(turns.old, others, scores + jax.vmap(law.log_slot_weights, 1, 1)(others))
     tilted = _tilted(seen, turns.costs)
     drawn = variates.categorical(turns.u, jnp.exp(tilted - tilted.max(0)))
-    moves = (_allowed(others, own, small) & (slots == drawn)).any(0) & turns.active
+    moves = (_allowed(others, own) & (slots == drawn)).any(0) & turns.active
     return seen._replace(labels=jnp.where(moves, drawn, turns.old))
 
 
@@ -69,7 +68,6 @@ def relabel(
     length: int,
     block_size: int,
     fraction: Array,
-    small: int | None = None,
 ) -> tuple[Assignment, Array, Array]:
     """Relabel `fraction` of `length` points, one after another, then accept or reject them all.
 
@@ -77,8 +75,6 @@ def relabel(
     tilted by `lookahead`. Scanning the same points backwards passes through the same states, so
     the predictive densities of the forward scan give the probability of the reverse one. Under an
     exchangeable law the ratio is 1 and this is the textbook Gibbs sweep.
-
-    With `small`, a point stays unless the cluster that it leaves or joins has fewer other members.
 
     `scan` is a `lax.scan` over blocks of turns, in which each point does as `choose` says.
 
@@ -116,7 +112,7 @@ def relabel(
         cost = jnp.take_along_axis(jnp.where(others > 0, *costs), label[:, None], 1)[:, 0]
         num_clusters = (others > 0).sum(1)
         weight = jnp.where(size > 0, law.log_join(jnp.maximum(size, 1)), law.log_open(num_clusters))
-        stay = logsumexp(jnp.where(_allowed(others, own, small), -jnp.inf, tilted), 1)
+        stay = logsumexp(jnp.where(_allowed(others, own), -jnp.inf, tilted), 1)
         return jnp.where(moved, weight - cost, stay) - logsumexp(tilted, 1)
 
     def consider(_: tuple[Assignment, Array]) -> tuple[Assignment, Array]:

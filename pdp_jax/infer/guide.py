@@ -197,7 +197,7 @@ def _frame(density: Density, draws: dict[str, Any]) -> Frame:
     """Keep the lasting clusters of the most typical draw, and follow them through the others."""
     layout = density.layout
     labels = draws.pop(layout.partition)
-    summary = summarize_draws(labels, None, layout.max_clusters).labels
+    summary = summarize_draws(labels).labels
     typical = int(np.argmin([variation_of_information(summary, draw) for draw in labels]))
     slots = np.unique(overlaps(summary, labels[typical]).argmax(1))
     homes = np.stack([overlaps(labels[typical], draw).argmax(1)[slots] for draw in labels])

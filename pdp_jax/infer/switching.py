@@ -64,7 +64,7 @@ def relabel(
     leading = result[found.partition].shape[:-1]
     draws = result[found.partition].reshape(-1, found.num_points)
     spaced = np.linspace(0, len(draws) - 1, min(num_summarized(found.num_points), len(draws)))
-    labels, certainty = summarize_draws(draws[spaced.astype(int)], None, found.max_clusters)
+    labels, certainty = summarize_draws(draws[spaced.astype(int)])
 
     homes, renamed = np.empty((len(draws), labels.max() + 1), int), np.empty_like(draws)
     for i, draw in enumerate(draws):

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from pdp_jax.partitions.padding import pad_rows, round_up
+from pdp_jax.partitions.padding import pad_rows, round_rows
 from pdp_jax.priors.laws import Law
 
 _MIN_PADDED_ROWS = 17
@@ -51,8 +51,8 @@ class Kernel[State, Kept, X = Any, Model = Any](Protocol):
     def grow(self, state: State, num_slots: int, /) -> State:
         """A batch of states, with empty slots added."""
 
-    def placed(self, x: X, law: Law, learned: tuple[str, ...], /) -> X:
-        """The rows on the device, with any padding."""
+    def placed(self, x: X, size: int, /) -> X:
+        """The rows on the device, padded to `size` if the kernel takes padding."""
 
     def room(self, x: X, model: Model, num_clusters: int) -> int:
         """The number of slots for so many clusters. Each new number compiles again."""
@@ -65,14 +65,14 @@ def padded_size(num_rows: int, law: Law, learned: tuple[str, ...]) -> int:
     """The number of rows, rounded up if the law allows it."""
     # Z_N depends on N, and the sums for extreme r run backwards from the last row.
     rigid = (law.costly_constant and learned) or not getattr(law, "moderate", True)
-    return num_rows if rigid or num_rows < _MIN_PADDED_ROWS else round_up(num_rows)
+    return num_rows if rigid or num_rows < _MIN_PADDED_ROWS else round_rows(num_rows)
 
 
-def placed_rows(x: np.ndarray | Array, law: Law, learned: tuple[str, ...]) -> Array:
+def placed_rows(x: np.ndarray | Array, size: int) -> Array:
     """`Kernel.placed` for a table."""
-    return jax.device_put(pad_rows(np.asarray(x), padded_size(len(x), law, learned)))
+    return jax.device_put(pad_rows(np.asarray(x), size))
 
 
-def placed_corpus[X](x: X, law: Law, learned: tuple[str, ...]) -> X:
+def placed_corpus[X](x: X, size: int) -> X:
     """`Kernel.placed` for documents, whose tokens are padded already."""
     return x

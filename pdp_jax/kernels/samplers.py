@@ -29,6 +29,11 @@ class Iteration(NamedTuple):
     likelihood: Likelihood
     info: GibbsInfo
 
+    @property
+    def length(self) -> int:
+        """The number of iterations, given leading axes (chains, iterations)."""
+        return self.info.log_joint.shape[1]
+
 
 class Sampler(Kernel[Any, Iteration], Protocol):
     """Either kernel of this module."""
@@ -65,10 +70,9 @@ class TableSampler(_Gibbs):
         return _reported(*gibbs.step(key, state, x, moves=self.moves, adapt=adapt))
 
     def room(self, x: Array, model: Likelihood, num_clusters: int) -> int:
-        """Small problems get room to spare."""
-        small = len(x) * stats_size(model, x) < 2**16
-        spare, least = (1.5, 32) if small else (1.25, 16)
-        return min(round_slots(spare * num_clusters, least), len(x))
+        """Where a slot costs little, there are many to spare."""
+        least = 32 if stats_size(model, x) <= 64 and len(x) <= 2**14 else 16
+        return min(round_slots(1.25 * num_clusters, least), len(x))
 
     def cost(self, x: Array, model: Likelihood, num_runs: int, num_slots: int) -> Cost:
         size, block = stats_size(model, x), min(len(x), block_size(model, x))

@@ -5,6 +5,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpyro import distributions as dist
 
@@ -21,6 +22,9 @@ NU_PRIOR = (1.0, 1.5)  # mean and sd of a normal, on log(nu - d - 1)
 NU_CUT = 4  # in sds. The marginal multiplies rounding error by nu, so nu must stay bounded.
 
 _NU_GRID = 97
+# Many large clusters of one shape press nu against its cut, where only tiny steps pass.
+_NU_STEPS = (1.5, 0.8, 0.4, 0.1, 0.02, 0.005)
+_SCALE_STEPS = 4
 
 
 def _crossing(grid: Array, values: Array) -> Array:
@@ -66,7 +70,7 @@ class HierarchicalWishart(NormalInverseWishart):
     def resample(self, key: Array, stats: Moments, parameters: Parameters) -> HierarchicalWishart:
         gibbs_key, nu_key = jax.random.split(key)
         updated = self._resample_given_parameters(gibbs_key, stats.count > 0, parameters)
-        return updated._resample_nu(nu_key, stats) if "nu" in self.learned else updated
+        return updated._walk(nu_key, stats) if "nu" in self.learned else updated
 
     def _resample_given_parameters(self, key: Array, used: Array, parameters: Parameters) -> Self:
         """Gibbs steps for the scale and kappa, whose conditionals are gamma distributions."""
@@ -84,23 +88,33 @@ class HierarchicalWishart(NormalInverseWishart):
             changes["kappa"] = draw / (KAPPA_PRIOR[1] + distance.sum() / 2)
         return self.replace(**changes)
 
-    def _resample_nu(self, key: Array, stats: Moments) -> HierarchicalWishart:
-        """Metropolis steps with the clusters' parameters integrated out, at a fixed scale / nu."""
-        floor = self.width + 1
+    def _walk(self, key: Array, stats: Moments) -> HierarchicalWishart:
+        """Metropolis steps on nu and on scale / nu, with the clusters' parameters integrated out.
+
+        At a large nu the scale and the drawn covariances pin each other, so Gibbs steps creep.
+        """
+        floor, size, free_scale = self.width + 1, self.mean.size, "scale" in self.learned
 
         def at(position: Array) -> HierarchicalWishart:
             nu = floor + jnp.exp(position[0])
-            ratio = nu / self.nu if "scale" in self.learned else 1
-            return self.replace(nu=nu, scale=self.scale * ratio)
+            factors = jnp.exp(position[1:]).reshape(*self.mean.shape, 1) * nu / self.nu
+            return self.replace(nu=nu, scale=self.scale * factors if free_scale else self.scale)
 
         def log_density(position: Array) -> Array:
-            z = (position - NU_PRIOR[0]) / NU_PRIOR[1]
+            moved, z = at(position), (position[0] - NU_PRIOR[0]) / NU_PRIOR[1]
             log_prior = jnp.where(jnp.abs(z) <= NU_CUT, -(z**2) / 2, -jnp.inf)
-            return jnp.append(jax.vmap(at(position).log_marginal)(stats), log_prior)
+            if free_scale:
+                variance = diagonal(moved.scale).ravel() / moved.nu
+                log_prior += (VARIANCE_PRIOR[0] * position[1:] - VARIANCE_PRIOR[1] * variance).sum()
+            return jnp.append(jax.vmap(moved.log_marginal)(stats), log_prior)
 
-        start = jnp.log(self.nu - floor)[None]
-        # Many large clusters of one shape press nu against its cut, where only tiny steps pass.
-        return at(random_walk(key, log_density, start, jnp.array([[0.8], [0.1], [0.005]]))[0])
+        steps = jnp.asarray(np.outer(_NU_STEPS, np.arange(1 + size) == 0))
+        if free_scale and size <= _SCALE_STEPS:
+            # The log of a variance that all N rows share is known to sqrt(2 / N).
+            columns = np.resize(np.eye(1 + size)[1:], (_SCALE_STEPS, 1 + size))
+            steps = jnp.vstack([steps, columns * 2.4 * jnp.sqrt(2 / stats.count.sum())])
+        start = jnp.append(jnp.log(self.nu - floor), jnp.zeros(size))
+        return at(random_walk(key, log_density, start, steps)[0])
 
     def log_hyperprior(self) -> Array:
         def log_gamma(value: Array, shape: float, rate: float) -> Array:

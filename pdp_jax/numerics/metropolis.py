@@ -20,12 +20,12 @@ def random_walk(
         log_density: Maps a position to terms whose sum is the log density. Ratios are summed
             term by term, because float32 loses the difference of two large totals.
         position: (P,) starting point.
-        scales: (steps, P) standard deviations of the proposals.
+        scales: (steps, P) for each step, a direction that it goes along by a standard normal.
 
     Returns:
         The last position, and for each step whether it was accepted.
     """
-    u_step, u_accept = variates.uniforms(key, scales.shape, scales.shape[:1])
+    u_step, u_accept = variates.uniforms(key, (len(scales), 1), (len(scales),))
 
     def step(carry: _Pair, inputs: _Pair) -> tuple[_Pair, Array]:
         (position, terms), (jump, threshold) = carry, inputs

@@ -21,6 +21,13 @@ class Pytree:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
+def classes(structure: jax.tree_util.PyTreeDef) -> list[type]:
+    """Those of all the nodes of a tree, a user's own among them."""
+    data = structure.node_data()
+    below = [cls for child in structure.children() for cls in classes(child)]
+    return [data[0], *below] if data else below
+
+
 def take[Tree](tree: Tree, index: object) -> Tree:
     """Index the leading axes of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 # CPU is several times faster than a matrix multiplication.
 _UNROLLED_PRODUCT = 6
 _UNROLLED_SUM = 32  # Likewise for a sum of squares, against a reduction.
+_MAX_ELIMINATED = 12  # LAPACK's cost for each matrix would double the time of a fit of few columns.
 
 
 def dot(a: ArrayLike, b: ArrayLike) -> Array:
@@ -66,12 +67,31 @@ def whitener(matrix: Array, *, indefinite: bool = False) -> Array:
     It is always finite. A matrix whose smallest directions are lost to rounding, such as the
     scatter of a cluster that holds one extreme outlier, is treated as its diagonal. With
     `indefinite`, a direction of negative curvature is given the curvature on the diagonal.
-
-    This is Gaussian elimination in plain array operations. Its pivots serve `indefinite`, and
-    LAPACK's cost for each small matrix would double the time of a fit of a few columns.
     """
-    size = matrix.shape[-1]
-    index = jnp.arange(size)
+    size, index = matrix.shape[-1], jnp.arange(matrix.shape[-1])
+    scales = lax.rsqrt(diagonal(matrix))
+    unit = matrix * scales[..., :, None] * scales[..., None, :]
+    lower, pivots = _eliminate(unit) if indefinite or size <= _MAX_ELIMINATED else _factor(unit)
+    if indefinite:
+        pivots = jnp.where(pivots < 0, 1, pivots)
+    resolved = (pivots > 4 * jnp.finfo(matrix.dtype).eps).all(-1, keepdims=True)
+    norms = lax.rsqrt(jnp.where(resolved, pivots, 1))
+    below = resolved[..., None] & (index[:, None] > index)
+    lower = jnp.where(below, lower, index[:, None] == index)
+    return lower * norms[..., :, None] * scales[..., None, :]
+
+
+def _factor(matrix: Array) -> tuple[Array, Array]:
+    """For matrix = L D L' with ones on the diagonal of L: L's inverse, and the pivots D."""
+    root = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    ones = jnp.broadcast_to(jnp.eye(matrix.shape[-1], dtype=matrix.dtype), matrix.shape)
+    inverse = lax.linalg.triangular_solve(root, ones, left_side=True, lower=True)
+    return inverse * diagonal(root)[..., :, None], diagonal(root) ** 2
+
+
+def _eliminate(matrix: Array) -> tuple[Array, Array]:
+    """`_factor` in plain operations, right only below the diagonal. Pivots may be negative."""
+    size, index = matrix.shape[-1], jnp.arange(matrix.shape[-1])
 
     def pivot(work: Array, i: Array | int) -> tuple[Array, Array]:
         row = work[..., i, :]
@@ -79,22 +99,13 @@ def whitener(matrix: Array, *, indefinite: bool = False) -> Array:
         # The added 1 leaves minus the factors in the cleared column: the inverse, built in place.
         return factors, row + (index == i)
 
-    def eliminate(i: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def clear(i: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         work, factors, row = carry
         work -= factors[..., :, None] * row[..., None, :]
         return work, *pivot(work, i + 1)
 
-    variances = diagonal(matrix)
-    scales = lax.rsqrt(variances)
-    unit = matrix * scales[..., :, None] * scales[..., None, :]
-    work = lax.fori_loop(0, size - 1, eliminate, (unit, *pivot(unit, 0)), unroll=size <= 2)[0]
-    pivots = diagonal(work)
-    if indefinite:
-        pivots = jnp.where(pivots < 0, 1, pivots)
-    resolved = (pivots > 4 * jnp.finfo(matrix.dtype).eps).all(-1, keepdims=True)
-    norms = lax.rsqrt(jnp.where(resolved, pivots, 1))
-    lower = jnp.where(resolved[..., None] & (index[:, None] > index), work, index[:, None] == index)
-    return lower * norms[..., :, None] * scales[..., None, :]
+    work = lax.fori_loop(0, size - 1, clear, (matrix, *pivot(matrix, 0)), unroll=size <= 2)[0]
+    return work, diagonal(work)
 
 
 def log_det(root: Array, over: Array | None = None) -> Array:

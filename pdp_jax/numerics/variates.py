@@ -5,13 +5,16 @@ Each call into JAX's generator adds about a tenth of a second of compilation on 
 """
 
 import math
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_MAX_PRODUCT = 256  # Up to this length, a matrix product is the faster running sum.
+from pdp_jax.numerics.pytrees import pad_to
+
+_MAX_UNROLLED = 32
 _ATTEMPTS = 6
 GAMMA_UNIFORMS = 2 * _ATTEMPTS + 1
 
@@ -83,15 +86,36 @@ def integer(u: Array, stop: Array | int) -> Array:
 def categorical(u: Array, weights: Array) -> Array:
     """Indices along the first axis, drawn in proportion to non-negative `weights`."""
     size = len(weights)
-    if size > _MAX_PRODUCT:
-        below = jnp.cumsum(weights, 0)
-    else:
-        below = jnp.tensordot(np.tri(size, dtype=weights.dtype), weights, 1, precision="highest")
-    # Naming the last positive weight under the threshold, in place of counting, means that
-    # rounding can never choose an index whose weight is zero.
-    reached = (weights > 0) & (below - weights <= u * below[-1])
-    index = lax.broadcasted_iota(jnp.int32, weights.shape, 0)
-    return jnp.where(reached, index, 0).max(0)
+    if weights.ndim == 1:
+        # Naming the last positive weight under the threshold, in place of counting, means that
+        # rounding can never choose an index whose weight is zero.
+        below = jnp.cumsum(weights)
+        reached = (weights > 0) & (below - weights <= u * below[-1])
+        return jnp.where(reached, jnp.arange(size, dtype=jnp.int32), 0).max()
+    return _descend(u, weights)[0]
+
+
+def _descend(u: Array, weights: Array) -> tuple[Array, Array]:
+    """The index at the share `u` of the total weight, and the share of its own weight there.
+
+    A short running sum that is written out fuses into one loop, which is several times faster than
+    `cumsum` or a matrix product. Among more weights, a group is chosen first.
+    """
+    if len(weights) > _MAX_UNROLLED:
+        width = min(2 ** (len(weights).bit_length() // 2), _MAX_UNROLLED)
+        groups = pad_to(weights, -(-len(weights) // width) * width, 0)
+        groups = groups.reshape(-1, width, *weights.shape[1:])
+        group, u = _descend(u, groups.sum(1))
+        member, u = _descend(u, jnp.take_along_axis(groups, group[None, None], 0)[0])
+        return group * width + member, u
+    rows = jnp.unstack(weights)
+    left = u * reduce(lax.add, rows)
+    index, share = jnp.zeros(left.shape, jnp.int32), left
+    for i, weight in enumerate(rows):
+        reached = (weight > 0) & (left >= 0)
+        index, share = jnp.where(reached, i, index), jnp.where(reached, left / weight, share)
+        left -= weight
+    return index, share
 
 
 def scattered_order(u: Array, num_points: int, positions: np.ndarray) -> Array:

@@ -10,10 +10,13 @@ import numpy as np
 
 PADDING = 2**30
 _LEAST_SIZE = 64
+_MANY_SLOTS = 512
 
 
 def round_slots(wanted: float, least: int = 8) -> int:
-    """The least power of two that has so many slots."""
+    """The least power of two that has so many slots; or, for very many, a finer size."""
+    if wanted > _MANY_SLOTS:
+        return round_up(math.ceil(wanted))
     return max(least, 2 ** math.ceil(math.log2(wanted)))
 
 
@@ -26,6 +29,14 @@ def round_up(size: int) -> int:
     """One of four sizes in each octave, or of eight where the waste would cost more."""
     step = 2 ** max(size.bit_length() - 3 - (size > 2**14), 0)
     return max(_LEAST_SIZE, -(-size // step) * step)
+
+
+def round_rows(num_rows: int) -> int:
+    """`round_up`, but coarser for small tables, whose steps cost far less than compiling them."""
+    if num_rows > 2**12:
+        return round_up(num_rows)
+    step = 2 ** max((num_rows - 1).bit_length() - 2, 8)
+    return -(-num_rows // step) * step
 
 
 def pad_rows(x: np.ndarray, size: int) -> np.ndarray:

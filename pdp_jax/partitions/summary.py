@@ -1,11 +1,15 @@
-"""One partition to stand for many draws: the one with least expected variation of information.
+"""One partition to stand for many draws: their majority vote.
+
+Each drawn cluster stands for the summary cluster that it shares most rows with, and each row takes
+the label that most draws give it. Votes from several starts are compared by their expected
+variation of information (Wade and Ghahramani, 2018). Minimising that loss itself would join
+clusters whose border is uncertain, and leave rows on a border alone.
 
 With phi(n) = n log n, N times the variation of information between partitions c and z is
 
     sum_k phi(size of c_k) + sum_j phi(size of z_j) - 2 sum_kj phi(size of their overlap).
 
-Everything works from tables of overlaps, so no N x N matrix is built. The loss is that of Wade and
-Ghahramani (2018), here without their lower bound.
+Everything works from tables of overlaps, so no N x N matrix is built.
 """
 
 from typing import NamedTuple
@@ -44,11 +48,11 @@ def variation_of_information(a: np.ndarray, b: np.ndarray) -> float:
     return max(float(total) / len(a), 0.0)
 
 
-class _Search:
-    """Local search over groups: sets of points that every draw keeps together."""
+class _Ballot:
+    """The draws of groups: sets of points that every draw keeps together, of so many `weights`."""
 
-    def __init__(self, draws: np.ndarray, weights: np.ndarray, max_clusters: int | None) -> None:
-        self.num_draws, self.weights, self.max_clusters = len(draws), weights, max_clusters
+    def __init__(self, draws: np.ndarray, weights: np.ndarray) -> None:
+        self.num_draws, self.weights = len(draws), weights
         offsets = np.cumsum(np.pad(draws.max(1) + 1, (1, 0)))
         cells = (draws.T + offsets[:-1].astype(np.int32)).ravel()
         starts = np.arange(0, cells.size + 1, len(draws))
@@ -56,72 +60,31 @@ class _Search:
         self.member = sparse.csr_array(
             (np.ones(cells.size), cells, starts), (len(weights), offsets[-1])
         )
-        self.cells = cells.reshape(-1, len(draws))
 
     def table(self, labels: np.ndarray) -> sparse.csr_array:
-        """Overlaps with every drawn cluster; the last row is an empty cluster."""
-        shape = (labels.max() + 2, len(labels))
-        owner = sparse.csr_array((self.weights, (labels, np.arange(len(labels)))), shape)
-        return owner @ self.member
+        """Overlaps with every drawn cluster."""
+        return sparse.csr_array((self.weights, (labels, np.arange(len(labels))))) @ self.member
 
     def loss(self, labels: np.ndarray) -> float:
         """Without the part that depends on the draws alone."""
         shared = _phi(self.table(labels).data).sum() / self.num_draws
         return float(_phi(np.bincount(labels, self.weights)).sum() - 2 * shared)
 
-    def improve(self, labels: np.ndarray) -> np.ndarray:
+    def vote(self, labels: np.ndarray) -> np.ndarray:
+        """Vote until no label changes. No round lowers the backing, and a tie keeps the label."""
         for _ in range(_MAX_PASSES):
-            labels = np.unique(labels, return_inverse=True)[1]
-            table = self.table(labels).astype(np.int32).toarray()
-            better = self._merge(labels, table)
-            better = self._move(labels, table) if better is None else better
-            if better is None:
+            used, labels = np.unique(labels, return_inverse=True)
+            owner = self.table(labels).toarray().argmax(0)
+            shape = len(owner), len(used)
+            stands_for = sparse.csr_array(
+                (np.ones(len(owner)), (np.arange(len(owner)), owner)), shape
+            )
+            votes = (self.member @ stands_for).astype(np.float32).toarray()
+            votes[np.arange(len(labels)), labels] += 0.5
+            if ((winners := votes.argmax(1)) == labels).all():
                 break
-            labels = better
+            labels = winners
         return labels
-
-    def _merge(self, labels: np.ndarray, table: np.ndarray) -> np.ndarray | None:
-        """Merge the disjoint pairs of clusters that lower the loss most."""
-        sizes, found = table.sum(1) / self.num_draws, []
-        for first, row in enumerate(table[:-1]):
-            # Only the drawn clusters that the first one meets can gain from a merge.
-            own, others = row[row > 0], table[first + 1 :, row > 0]
-            together = (_phi(others + own) - _phi(others)).sum(1) - _phi(own).sum()
-            size, other_sizes = sizes[first], sizes[first + 1 :]
-            apart = _phi(other_sizes + size) - _phi(other_sizes) - _phi(size)
-            found.append(apart - 2 * together / self.num_draws)
-        pairs, changes = np.transpose(np.triu_indices(len(table), 1)), np.concatenate(found)
-        target, touched = np.arange(len(table)), np.zeros(len(table), bool)
-        for pair in pairs[np.argsort(changes)[: np.sum(changes < -1e-9)]]:
-            if not touched[pair].any():
-                target[pair[1]], touched[pair] = pair[0], True
-        return target[labels] if touched.any() else None
-
-    def _move(self, labels: np.ndarray, table: np.ndarray) -> np.ndarray | None:
-        """Move groups to their best clusters at once, halving their number until the loss falls."""
-        sizes = table.sum(1) / self.num_draws
-        steps = np.diff(_phi(np.arange(table.max() + 2))) * (2 / self.num_draws)
-        entering = steps[np.ascontiguousarray(table.T)]
-        gains, targets = np.empty(len(labels)), np.empty_like(labels)
-        for start in range(0, len(labels), _BLOCK):
-            block = np.s_[start : start + _BLOCK]
-            own = labels[block]
-            gain = self.member[block] @ entering - (_phi(sizes + 1) - _phi(sizes))
-            gain[np.arange(len(own)), own] = -np.inf
-            if len(table) - 1 == self.max_clusters:
-                gain[:, -1] = -np.inf
-            stay = steps[table[own[:, None], self.cells[block]] - 1].sum(1)
-            stay -= _phi(sizes[own]) - _phi(sizes[own] - 1)
-            gains[block], targets[block] = gain.max(1) - stay, gain.argmax(1)
-        movers = np.argsort(-gains)[: np.sum(gains > 1e-9)]
-        loss = self.loss(labels)
-        while len(movers):
-            moved = labels.copy()
-            moved[movers] = targets[movers]
-            if self.loss(moved) < loss - 1e-9:
-                return moved
-            movers = movers[: len(movers) // 2]
-        return None
 
 
 def num_summarized(num_points: int) -> int:
@@ -130,22 +93,27 @@ def num_summarized(num_points: int) -> int:
 
 
 def summarize_draws(
-    draws: np.ndarray, rows: np.ndarray | None = None, max_clusters: int | None = None
+    draws: np.ndarray, rows: np.ndarray | None = None, doubtful: bool = False
 ) -> Summary:
-    """Search for the best summary of (S, N) draws, from the best of the draws and from one cluster.
+    """The best of one cluster and the votes of (S, N) draws that start from the most central.
 
-    The search ends at a local minimum with at most `max_clusters`. Identical `rows`, which only
-    Monte Carlo error could tell apart, then all take their commonest label.
+    Identical `rows`, which only Monte Carlo error could tell apart, then all take their commonest
+    label. If the draws are `doubtful`, one that divides a cluster backs only its largest part.
     """
     first, group = _equal_columns(draws)
     grouped = draws[:, first]
-    search = _Search(grouped, np.bincount(group).astype(np.float64), max_clusters)
-    candidates = sorted(grouped[:: -(-len(draws) // _NUM_CANDIDATES)], key=search.loss)
-    starts = [*candidates[:_NUM_STARTS], np.zeros_like(first)]
-    labels = min(map(search.improve, starts), key=search.loss)[group]
+    ballot = _Ballot(grouped, np.bincount(group).astype(np.float64))
+    candidates = sorted(grouped[:: -(-len(draws) // _NUM_CANDIDATES)], key=ballot.loss)
+    votes = [*map(ballot.vote, candidates[:_NUM_STARTS]), np.zeros_like(first)]
+    labels = min(votes, key=ballot.loss)[group]
     labels = largest_first(labels if rows is None else agree_on_copies(labels, rows))
-    backing = sum(owners(labels, draw)[draw] == labels for draw in draws)
-    return Summary(labels, np.asarray(backing) / len(draws))
+
+    def backed(draw: np.ndarray) -> np.ndarray:
+        table = overlaps(labels, draw)
+        agrees = table.argmax(0)[draw] == labels
+        return agrees & (table.argmax(1)[labels] == draw) if doubtful else agrees
+
+    return Summary(labels, np.asarray(sum(map(backed, draws))) / len(draws))
 
 
 def coclustering(draws: np.ndarray) -> np.ndarray:

@@ -26,11 +26,15 @@ def sweep_figure(table: pd.DataFrame) -> Figure:
     down = -(-len(panels) // 3)
     figure = Figure(figsize=(14, 4.2 * down), layout="constrained")
     best = table["r"][table["best"]].iloc[0]
-    figure.suptitle(f"The data favour r = {best:g} (dashed)")
+    doubtful = table[~table["converged"]] if "converged" in table else table[:0]
+    note = "; crosses mark fits that did not converge" if len(doubtful) else ""
+    figure.suptitle(f"The data favour r = {best:g} (dashed){note}")
     for position, (title, columns) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(down, 3, position, xlabel="r", ylabel=title)
         for column, label in columns.items():
-            axes.plot(table["r"], table[column], "o-", label=label)
+            errors = table.get(f"{column}_error")
+            axes.errorbar(table["r"], table[column], errors, fmt="o-", capsize=4, label=label)
+            axes.scatter(doubtful["r"], doubtful[column], 150, "red", marker="x", zorder=3)
         axes.axvline(best, color="grey", linestyle="--")
         axes.ticklabel_format(useOffset=False)
         if len(columns) > 1:

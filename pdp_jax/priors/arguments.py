@@ -45,7 +45,7 @@ def make_laws(
         max_clusters = checks.count("max_clusters", max_clusters)
     fields: dict[str, Any] = {}
     for name in law_type.parameter_names:
-        value = HYPERPRIORS[name].start if name in learned else given[name]
+        value = HYPERPRIORS.on(name).start if name in learned else given[name]
         fields[name] = np.full(count, value, jnp.result_type(float))
     if law_type is ExchangeableLaw:
         if max_clusters is not None:

@@ -1,8 +1,7 @@
 """Priors on the parameters of a law, for when they are learned.
 
-Each is stated on an unconstrained position, where samplers and optimisers move:
-r ~ Normal(1, 0.5) cut at four standard deviations, log alpha ~ Normal(0, 1.5), and
-discount ~ Uniform(0, 1).
+Each is stated on an unconstrained position, where samplers and optimisers move: r and log alpha are
+normal, and the discount is uniform. docs/model.md gives the reasons.
 """
 
 from collections.abc import Callable
@@ -24,17 +23,30 @@ class Hyperprior(NamedTuple):
     log_density: Callable[[Array], Array]
 
 
-def _log_density_r(r: Array) -> Array:
-    return jnp.where((r >= R_RANGE[0]) & (r <= R_RANGE[1]), -(((r - 1) / 0.5) ** 2) / 2, -jnp.inf)
+class Hyperpriors(NamedTuple):
+    """The mean and standard deviation of r, which is cut to `R_RANGE`, and of log alpha."""
+
+    r: tuple[float, float]
+    log_alpha: tuple[float, float]
+
+    def on(self, name: str) -> Hyperprior:
+        """The prior of one parameter."""
+        return {
+            "r": Hyperprior(1.0, jnp.asarray, jnp.asarray, self._log_density_r),
+            "alpha": Hyperprior(1.0, jnp.log, jnp.exp, lambda x: _log_normal(x, *self.log_alpha)),
+            "discount": Hyperprior(0.1, jax.scipy.special.logit, jax.nn.sigmoid, _log_logistic),
+        }[name]
+
+    def _log_density_r(self, r: Array) -> Array:
+        return jnp.where((r >= R_RANGE[0]) & (r <= R_RANGE[1]), _log_normal(r, *self.r), -jnp.inf)
 
 
-HYPERPRIORS = {
-    "r": Hyperprior(1.0, jnp.asarray, jnp.asarray, _log_density_r),
-    "alpha": Hyperprior(1.0, jnp.log, jnp.exp, lambda x: -((x / 1.5) ** 2) / 2),
-    "discount": Hyperprior(
-        0.1,
-        jax.scipy.special.logit,
-        jax.nn.sigmoid,
-        lambda x: jax.nn.log_sigmoid(x) + jax.nn.log_sigmoid(-x),
-    ),
-}
+def _log_normal(x: Array, mean: float, sd: float) -> Array:
+    return -(((x - mean) / sd) ** 2) / 2
+
+
+def _log_logistic(x: Array) -> Array:
+    return jax.nn.log_sigmoid(x) + jax.nn.log_sigmoid(-x)
+
+
+HYPERPRIORS = Hyperpriors(r=(1.0, 0.2), log_alpha=(-2.0, 1.0))

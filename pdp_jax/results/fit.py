@@ -37,8 +37,8 @@ class FitResult(Predictions):
         >>> from pdp_jax import datasets, fit
         >>> X, _ = datasets.diamond(300)
         >>> result = fit(X)
-        >>> result.draws.shape, result.predict_proba(X[:2]).shape == (2, result.num_clusters)
-        ((4, 400, 300), True)
+        >>> result.draws[:, -1].shape, result.predict_proba(X[:2]).shape
+        ((4, 300), (2, 10))
     """
 
     def __init__(self, data: Data, found: Posterior, seconds: float) -> None:
@@ -53,8 +53,8 @@ class FitResult(Predictions):
     def labels(self) -> np.ndarray:
         """(N,) the summary partition, numbered 0..K-1 with the largest cluster first.
 
-        For Gibbs it has the least expected variation of information; for a variational fit it is
-        each row's most probable cluster.
+        For Gibbs it is the majority vote of the draws; for a variational fit it is each row's most
+        probable cluster.
         """
         return self._found.labels
 
@@ -126,7 +126,9 @@ class FitResult(Predictions):
         else:
             law, draws = found.optimum[0], self.draws[0]
             normalized = bool(found.soft and found.soft.learned)
-            log_prior = log_priors(law, draws, self.order, slots_for(draws), normalized)
+            log_prior = log_priors(
+                law, draws, self.order, num_slots=slots_for(draws), normalized=normalized
+            )
             log_likelihood = self._scorer.log_likelihoods()[None]
             log_joint = log_likelihood + log_prior
         units = self._data.log_jacobian(observed=not found.chains)

@@ -17,6 +17,7 @@ from pdp_jax.scoring.tables import TablePredictive
 from pdp_jax.storage.saved import Saved
 from pdp_jax.support import checks, memory
 from pdp_jax.support.inputs import Rows
+from pdp_jax.support.programs import Program
 lazy from pdp_jax.storage import archive
 
 # An alias is read lazily, and a named tuple's field at once, which would import pandas.
@@ -37,7 +38,7 @@ class Imputation(NamedTuple):
     draws: np.ndarray
 
 
-@jax.jit
+@Program
 def _describe(likelihood: Likelihood, stats: Stats) -> dict[str, jax.Array]:
     return jax.vmap(likelihood.describe)(stats)
 

@@ -22,6 +22,7 @@ from pdp_jax.results.mixture import Predictions
 from pdp_jax.scoring.tables import TablePredictive
 from pdp_jax.storage.saved import Saved, Seating
 from pdp_jax.support.inputs import Rows
+from pdp_jax.support.programs import Program
 
 _FEW_ROWS, _MANY_ROWS = 64, 1024
 _STALE = 8  # A cluster is scored again once it has grown by one part in so many.
@@ -34,7 +35,7 @@ def _with_room(now: Seating, order: np.ndarray) -> Seating:
     return Seating(*now[:2], *with_slots(clusters, round_slots(len(order) + 2, _MIN_SLOTS)))
 
 
-@jax.jit
+@Program
 def _seat(now: Seating, x: Array, count: Array) -> tuple[Seating, Array, Array]:
     """Seat the first `count` rows, or as many as the slots allow; their labels, and how many."""
     law, likelihood, cells = now.law, now.likelihood, cells_of(now.likelihood)
@@ -62,7 +63,7 @@ def _seat(now: Seating, x: Array, count: Array) -> tuple[Seating, Array, Array]:
     return Seating(law, likelihood.maximize(stats), stats, sizes), labels, done
 
 
-@jax.jit
+@Program
 def _merged(now: Seating, slot: Array) -> tuple[Seating, Array, Array]:
     """With `slot` merged into the earlier cluster that suits it best; that one, and the gain.
 

@@ -2,44 +2,22 @@
 
 import os
 from collections.abc import Sequence
-from functools import cached_property, partial
-from itertools import pairwise
+from functools import cached_property
 from typing import overload
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
 lazy import pandas as pd
 lazy from matplotlib.figure import Figure
 
-from pdp_jax.data.posterior import Draws
-from pdp_jax.partitions import counting
 from pdp_jax.partitions.metrics import agreement
-from pdp_jax.partitions.padding import slots_for
 from pdp_jax.priors.arguments import MAX_NORMALIZED_ROWS
 from pdp_jax.results.fit import FitResult
-from pdp_jax.run.diagnostics import JUDGED
+from pdp_jax.run.diagnostics import JUDGED, MAX_RHAT
+from pdp_jax.scoring.evidence import bridged
 from pdp_jax.storage.saved import Fit, Saved, Sweep
 lazy from pdp_jax.plots.comparisons import sweep_figure
 lazy from pdp_jax.storage import archive
-
-
-@partial(jax.jit, static_argnums=3)
-def _prior_ratios(draws: Draws, order: Array, r: Array, num_slots: int) -> Array:
-    """For each draw, how much higher its log prior is at `r` than at its own r."""
-
-    def ratio(draw: Draws) -> Array:
-        ranks = counting.ranks(draw.labels[order], num_slots)
-        laws = jax.tree.map(lambda *both: jnp.stack(both), draw.law.replace(r=r), draw.law)
-        terms = jax.vmap(
-            lambda law: jnp.append(law.log_terms(ranks), -law.log_constant(len(ranks)))
-        )(laws)
-        return (terms[0] - terms[1]).sum()
-
-    return lax.map(ratio, draws)
 
 
 def _quality(fit: FitResult) -> dict[str, float | None]:
@@ -50,6 +28,7 @@ def _quality(fit: FitResult) -> dict[str, float | None]:
         "certainty": fit.certainty.mean(),
         "rhat": max(fit.rhat[name] for name in JUDGED),
         "ess": min(fit.ess[name] for name in JUDGED),
+        "converged": max(fit.rhat[name] for name in JUDGED) <= MAX_RHAT,
     }
 
 
@@ -77,35 +56,28 @@ class SweepResult(Sequence[FitResult]):
         return self._fits[index]
 
     @cached_property
+    def _evidence(self) -> tuple[np.ndarray, np.ndarray]:
+        found, unknown = self[0]._found, np.full(len(self), np.nan)
+        if found.law.costly_constant and len(found.order) > MAX_NORMALIZED_ROWS:
+            return unknown, unknown
+        if found.soft:
+            bounds = np.array([fit.elbo for fit in self])
+            return bounds - bounds.max(), unknown
+        return bridged(self.r, [fit._found for fit in self])
+
+    @property
     def log_evidence(self) -> np.ndarray:
         """log p(X | r) for each r, less that of the best.
 
-        Only the prior depends on r, so neighbouring values are linked by a geometric bridge
-        (Meng and Wong, 1996) between their draws. Variational fits use their ELBOs. NaN under the
-        exchangeable law when there are too many rows to normalise it.
+        It is bridged between the draws at neighbouring values. Variational fits use their ELBOs.
+        NaN under the exchangeable law when there are too many rows to normalise it.
         """
-        order, law = self[0].order, self[0]._found.law
-        most = int(np.clip(2**21 // len(order), 16, 4000))
-        if law.costly_constant:
-            if len(order) > MAX_NORMALIZED_ROWS:
-                return np.full(len(self), np.nan)
-            most = int(np.clip(2**26 // len(order) ** 2, 8, most))
-        if self[0].method == "variational":
-            bounds = np.array([fit.elbo for fit in self])
-            return bounds - bounds.max()
-        num_slots = max(slots_for(fit.draws) for fit in self)
+        return self._evidence[0]
 
-        def half_step(source: int, target: int) -> float:
-            draws = self[source]._found.pooled().spaced(most)
-            r = np.asarray(self.r[target], law.alpha.dtype)
-            ratios = np.asarray(_prior_ratios(draws, order, r, num_slots), np.float64)
-            return float(logsumexp(ratios / 2))
-
-        rising = np.argsort(self.r)
-        evidence = np.zeros(len(self))
-        for low, high in pairwise(rising):
-            evidence[high] = evidence[low] + half_step(low, high) - half_step(high, low)
-        return evidence - evidence.max()
+    @property
+    def log_evidence_error(self) -> np.ndarray:
+        """The Monte Carlo standard error of `log_evidence`; NaN for variational fits."""
+        return self._evidence[1]
 
     @property
     def loo(self) -> np.ndarray:
@@ -132,6 +104,7 @@ class SweepResult(Sequence[FitResult]):
                 "mean_clusters": fit._found.num_clusters.mean(),
                 "alpha": np.mean(fit._found.law.alpha, dtype=float),
                 "log_evidence": self.log_evidence[i],
+                **({"log_evidence_error": self.log_evidence_error[i]} if fit._found.chains else {}),
                 "loo": fit.loo,
                 **_quality(fit),
                 "best": i == self.best_index,

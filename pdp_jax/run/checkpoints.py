@@ -10,6 +10,7 @@ from typing import Self
 import jax
 import numpy as np
 
+from pdp_jax.numerics.pytrees import classes
 from pdp_jax.run.phases import Phase
 lazy from pdp_jax.storage import archive
 
@@ -27,16 +28,6 @@ def _fingerprint(settings: object) -> int:
     for leaf in leaves:
         total = zlib.crc32(np.asarray(leaf).tobytes(), total)
     return total
-
-
-def _classes(tree: object) -> list[type]:
-    """Those of all its nodes, a user's own among them."""
-
-    def of(node: jax.tree_util.PyTreeDef) -> list[type]:
-        data = node.node_data()
-        return ([data[0]] if data else []) + [k for child in node.children() for k in of(child)]
-
-    return of(jax.tree.structure(tree))
 
 
 class Checkpoint:
@@ -63,7 +54,7 @@ class Checkpoint:
         self._fingerprint = _fingerprint(settings)
         if self._path.exists():
             try:
-                saved = archive.read(self._path, _classes(example()))
+                saved = archive.read(self._path, classes(jax.tree.structure(example())))
             except ValueError as error:
                 raise ForeignCheckpoint(f"{error}; delete it to start afresh") from None
             if not isinstance(saved, dict) or saved["fingerprint"] != self._fingerprint:

@@ -5,10 +5,14 @@ from jax import Array
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
 from pdp_jax.data.posterior import Posterior
+from pdp_jax.gibbs import GibbsInfo
+from pdp_jax.numerics.pytrees import take
 from pdp_jax.support.notices import ClusterLimitWarning, ConvergenceWarning, warn
 
 MAX_RHAT = 1.2
 JUDGED = ("num_clusters", "log_joint")
+_GOOD_RHAT, _GOOD_ESS = 1.1, 100
+_STEADY = 0.03  # A standard deviation of the number of clusters, as a share of its mean.
 
 
 def rhat(trace: np.ndarray) -> float:
@@ -29,6 +33,31 @@ def ess(trace: np.ndarray) -> float:
         return float(trace.size)
     estimate = float(effective_sample_size(trace.astype(np.float64)))
     return estimate if 0 < estimate < trace.size else float(trace.size)
+
+
+def worst_rhat(info: GibbsInfo) -> tuple[float, str]:
+    """The higher R-hat of the judged traces of chains with one target, and that trace's name."""
+    return max((rhat(np.asarray(getattr(info, name))), name) for name in JUDGED)
+
+
+def converged(info: GibbsInfo, group: int) -> bool:
+    """Whether every `group` consecutive chains agree, and have enough effective samples."""
+    starts = range(0, len(info.log_joint), group)
+    return all(_is_good(take(info, np.s_[start : start + group])) for start in starts)
+
+
+def _is_good(info: GibbsInfo) -> bool:
+    """A short run can do with fewer effective samples, if its draws are nearly independent.
+
+    So can a number of clusters that hardly varies, since its mean is then known as closely.
+    """
+    counts, log_joint = np.asarray(info.num_clusters), np.asarray(info.log_joint)
+    variation = min(1, counts.std() / (_STEADY * counts.mean()))
+    return bool(
+        worst_rhat(info)[0] <= _GOOD_RHAT
+        and ess(counts) >= _GOOD_ESS * variation**2
+        and ess(log_joint) >= min(_GOOD_ESS / 2, log_joint.size / 3)
+    )
 
 
 def check_limit(num_clusters: np.ndarray, max_clusters: int | None, where: str) -> None:
@@ -52,11 +81,12 @@ def check(found: Posterior, exhausted_steps: int | None = None) -> None:
         )
     if found.chains is None:
         return
-    worst, name = max((rhat(getattr(found.chains.info, name)), name) for name in JUDGED)
+    worst, name = worst_rhat(found.chains.info)
     if worst > MAX_RHAT:
         warn(
             f"the chains disagree{where}: R-hat of {name} is {worst:.2f}. The labels are their "
-            "consensus; raise num_warmup and num_samples before relying on the posterior's spread",
+            "consensus; resume the fit, or give a larger num_warmup and num_samples, before "
+            "relying on the posterior's spread",
             ConvergenceWarning,
         )
 

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from functools import partial
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +12,14 @@ from jax import Array, lax
 
 from pdp_jax.documents.corpus import Corpus
 from pdp_jax.documents.model import WordModel
-from pdp_jax.kernels.base import Kernel, Report
+from pdp_jax.kernels.base import Cost, Kernel, Report, padded_size
 from pdp_jax.likelihoods.base import Likelihood
 from pdp_jax.numerics.pytrees import take
 from pdp_jax.partitions.padding import pad_labels
 from pdp_jax.priors.laws import Law
 from pdp_jax.support import memory
 from pdp_jax.support.devices import Spread, in_batches
+from pdp_jax.support.programs import Program
 
 _CALL_SECONDS = 0.4  # Ctrl-C and the progress bar wait for a compiled call to return.
 
@@ -43,8 +44,9 @@ def _step[State, Kept, X](
     return kernel.step(jax.random.fold_in(key, index), state, x, adapt)
 
 
+@Program
 def _steps[State, Kept, X](
-    leg: _Leg[State], x: X, kernel: Kernel[State, Kept, X], batch_size: int, capacity: int
+    leg: _Leg[State], x: X, *, kernel: Kernel[State, Kept, X], batch_size: int, capacity: int
 ) -> tuple[Array, State, Report[Kept]]:
     """Up to `capacity` steps of a group of runs, until one runs out of slots or all converge."""
     keys = jax.random.wrap_key_data(jnp.asarray(leg.seeds), impl="threefry2x32")
@@ -65,21 +67,23 @@ def _steps[State, Kept, X](
     return jnp.full(len(keys), done), states, reports
 
 
-@partial(jax.jit, static_argnames=("kernel", "num_slots", "learn"))
+@Program
 def _init[State, Kept, X, Model](
-    kernel: Kernel[State, Kept, X, Model],
+    runs: tuple[Law, Model, Array],
     x: X,
-    laws: Law,
-    model: Model,
-    labels: Array,
+    *,
+    kernel: Kernel[State, Kept, X, Model],
     num_slots: int,
     learn: tuple[str, ...],
 ) -> State:
+    laws, (model, labels) = runs[0], take(runs[1:], 0)
     init = partial(kernel.init, num_slots=num_slots, labels=labels, learn=learn)
     return jax.vmap(lambda law: init(x, law, model))(laws)
 
 
-_grow = jax.jit(lambda kernel, states, slots: kernel.grow(states, slots), static_argnums=(0, 2))
+@Program
+def _grow[State, X](states: State, x: X, *, kernel: Kernel[State, Any, X], num_slots: int) -> State:
+    return kernel.grow(states, num_slots)
 
 
 class Runs[State, Kept]:
@@ -94,6 +98,7 @@ class Runs[State, Kept]:
         laws: The prior, with parameters of shape (R,).
         learned: Those of its parameters that are not fixed.
         seeds: (R, 2) the data of a random key for each run, if the kernel draws.
+        size: The number of rows with their padding, if it must suit states made earlier.
 
     Attributes:
         num_slots: Those of every state that is made or grown from now on.
@@ -108,36 +113,43 @@ class Runs[State, Kept]:
         laws: Law,
         learned: tuple[str, ...],
         seeds: np.ndarray | None = None,
+        size: int | None = None,
     ) -> None:
         self.kernel, self.model, self.laws, self.learned = kernel, model, laws, learned
-        self.x, self.count = kernel.placed(x, laws, learned), len(laws.alpha)
+        self.x = kernel.placed(x, size or padded_size(len(x), laws, learned))
+        self.count = len(laws.alpha)
         self.seeds = np.zeros((self.count, 2), np.uint32) if seeds is None else seeds
         self.num_slots, self.iteration = 0, 0
-        self._capacity = int(np.clip(2**21 // (self.count * len(self.x)), 1, 128))
+        self._cost = cache(partial(kernel.cost, self.x, model, self.count))
         self._per_call, self._spread = 1, Spread(self.count, self.x)
+        # Any small number of runs get the same capacity, and so the same program.
+        self._capacity = int(np.clip(2**24 // (max(self.count, 32) * len(self.x)), 1, 128))
+
+    @property
+    def cost(self) -> Cost:
+        """That of these runs, with `num_slots` slots."""
+        return self._cost(self.num_slots)
 
     def reserve(self, num_clusters: int) -> None:
         """Make `num_slots` leave room for so many clusters, if the memory allows it."""
         wanted = self.kernel.room(self.x, self.model, num_clusters)
         self.num_slots = min(wanted, self.laws.max_clusters or wanted)
-        cost = self.kernel.cost(self.x, self.model, self.count, self.num_slots)
         memory.require(
-            cost.held * self.x.dtype.itemsize,
+            self.cost.held * self.x.dtype.itemsize,
             f"Running {self.count:,} {self.kernel.noun} with room for {self.num_slots:,} clusters",
             self.kernel.remedy,
         )
 
     def start(self, labels: np.ndarray) -> State:
         """Every run's state at these (N,) labels."""
-        labels = pad_labels(labels, len(self.x))
-        states = _init(
-            self.kernel, self.x, self.laws, self.model, labels, self.num_slots, self.learned
-        )
-        return jax.device_get(states)
+        shared = self.model, pad_labels(labels, len(self.x))
+        each = jax.tree.map(lambda a: np.broadcast_to(a, (self.count, *np.shape(a))), shared)
+        settings = {"kernel": self.kernel, "num_slots": self.num_slots, "learn": self.learned}
+        return self._spread(_init, (self.laws, *each), **settings)
 
     def grown(self, states: State) -> State:
         """With `num_slots` slots."""
-        return jax.device_get(_grow(self.kernel, states, self.num_slots))
+        return self._spread(_grow, states, kernel=self.kernel, num_slots=self.num_slots)
 
     def advance(
         self, states: State, count: int, adapt: float = 0.0
@@ -174,7 +186,7 @@ class Runs[State, Kept]:
     ) -> tuple[np.ndarray, State, Report[Kept]]:
         settings = np.int32(self.iteration), np.int32(length), np.asarray(adapt, self.x.dtype)
         leg = _Leg(self.seeds, states, *(np.full(self.count, value) for value in settings))
-        working = self.kernel.cost(self.x, self.model, self.count, self.num_slots).working
+        working = self.cost.working
         batch_size = 1 if working is None else self._spread.batch_size(working)
         return self._spread(
             _steps, leg, kernel=self.kernel, batch_size=batch_size, capacity=self._capacity

@@ -1,4 +1,4 @@
-"""`fit`, `sweep` and `resume` by MCMC: the length of the run, its draws, and their summary."""
+"""`fit`, `sweep` and `resume` by MCMC: the draws of a run, and their summary."""
 
 from functools import partial
 
@@ -10,31 +10,16 @@ from pdp_jax.data.posterior import Chains, Posterior, spaced
 from pdp_jax.kernels.samplers import Iteration
 from pdp_jax.numerics.pytrees import take
 from pdp_jax.partitions.summary import num_summarized, renumber, summarize_draws
-from pdp_jax.run import diagnostics, starts
+from pdp_jax.priors.hyperpriors import HYPERPRIORS
+from pdp_jax.run import diagnostics, lengths, starts
 from pdp_jax.run.checkpoints import Checkpoint
 from pdp_jax.run.driver import Runs
-from pdp_jax.run.phases import Phase, Phases
+from pdp_jax.run.phases import Phases
 from pdp_jax.run.problem import Problem
 from pdp_jax.support import memory
 from pdp_jax.support.notices import progress_bar
 
-_MAX_STORED_LABELS = 2**24
-_UNTHINNED_ROWS = 5000
 _BYTES_PER_ROW = 250  # The least that one chain works in.
-
-
-def run_length(problem: Problem, share: float, large: bool) -> tuple[int, int, int, int]:
-    """Chains, warm-up, samples and thinning, where a full run suits this `share` of the data.
-
-    More data make an iteration dear, and the posterior sharp enough to need fewer.
-    """
-    shrink, num_rows = min(1, share) ** 0.5, len(problem.order)
-    chains = problem.count("num_chains", 2 if large else 4)
-    warmup = problem.count("num_warmup", max(48, 400 * shrink), 0)
-    samples = problem.count("num_samples", max(40, 400 * shrink))
-    stored = max(_MAX_STORED_LABELS // (chains * num_rows), 16)
-    thin = problem.count("thin", 1 if num_rows <= _UNTHINNED_ROWS else -(-samples // stored))
-    return chains, warmup, samples, thin
 
 
 def _require_memory(data: Data, num_chains: int, num_samples: int, thin: int) -> None:
@@ -54,8 +39,9 @@ def run(problem: Problem) -> tuple[Data, list[Posterior]]:
     """Sample every fit of `problem`, on the shuffled rows."""
     data, options = problem.read(), problem.options
     kernel, order, rng = data.sampler(options["moves"]), problem.order, problem.rng
-    num_chains, num_warmup, num_samples, thin = length = run_length(problem, *data.effort())
-    _require_memory(data, num_chains * problem.num_fits, num_samples, thin)
+    num_chains, attempts = lengths.plan(problem, *data.effort())
+    longest = attempts[-1]
+    _require_memory(data, num_chains * problem.num_fits, longest.most, longest.thin)
     x, features = data.arranged(order)
     laws = take(problem.laws, np.repeat(np.arange(problem.num_fits), num_chains))
     # Every r gets the same keys, so that a sweep repeats the fits that it stands for.
@@ -67,20 +53,27 @@ def run(problem: Problem) -> tuple[Data, list[Posterior]]:
     every_seed = np.tile(seeds, (problem.num_fits, 1))
     runs = Runs(kernel, x, data.likelihood, laws, problem.learned, every_seed)
 
-    settings = data.checksum, x, seeds, laws, runs.learned, runs.model, kernel.moves, first, length
+    model = laws, runs.learned, runs.model, HYPERPRIORS
+    settings = data.checksum, x, seeds, model, kernel.moves, first, attempts
+    total = longest.num_warmup + longest.most if longest.least == longest.most else None
     init = partial(kernel.init, num_slots=1, labels=np.zeros(len(order), np.int32), learn=())
     example = partial(jax.eval_shape, init, x, take(laws, 0), data.likelihood)
     with (
-        progress_bar(options["progress"], num_warmup + num_samples, "warm-up") as bar,
+        progress_bar(options["progress"], total, "warm-up") as bar,
         Checkpoint(options["checkpoint"], settings, example, bar.update) as checkpoint,
     ):
-        phases = Phases(runs, checkpoint.journal, checkpoint.report)
-        states = phases.warm_up(first, num_warmup, num_chains)
-        bar.set_description("sampling")
-        ended = phases.sample(states, num_samples, thin, len(order))
+        phases = Phases(runs, checkpoint.journal, checkpoint.report, len(order))
+        for attempt in attempts:
+            bar.set_description("warm-up")
+            states = phases.warm_up(first, attempt.num_warmup, num_chains)
+            bar.set_description("sampling")
+            states, samples, converged = phases.converge(states, attempt, num_chains)
+            if converged or not longest.is_affordable(runs.cost.working):
+                break
+        num_warmup, thin = runs.iteration - samples.length, attempt.thin
         fits = []
         for i in range(problem.num_fits):
-            last, kept = take(ended, np.s_[i * num_chains : (i + 1) * num_chains])
+            last, kept = take((states, samples), np.s_[i * num_chains : (i + 1) * num_chains])
             chains = Chains(kept.info, seeds, last, kernel.moves, num_warmup)
             fits.append(_summarized(data, problem.model(i), order, kept, thin, chains))
     for found in fits:
@@ -96,13 +89,13 @@ def resume(data: Data, found: Posterior, num_samples: int, progress: bool | None
     done = info.num_clusters.shape[1]
     _require_memory(data, len(seeds), done + num_samples, found.thin)
     x = data.arranged(found.order)[0]
-    runs = Runs(data.sampler(moves), x, data.likelihood, states.law, states.learned, seeds)
-    runs.iteration = num_warmup
+    sampler, size = data.sampler(moves), states.labels.shape[1]
+    runs = Runs(sampler, x, data.likelihood, states.law, states.learned, seeds, size)
+    runs.iteration = num_warmup + done
     kept = Iteration(found.draws[..., found.order], found.law, found.likelihood, info)
-    journal = [Phase(states, done, [jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), kept)])]
-    with progress_bar(progress, done + num_samples, "sampling") as bar:
-        phases = Phases(runs, journal, bar.update)
-        states, kept = phases.sample(states, done + num_samples, found.thin, data.num_rows)
+    with progress_bar(progress, num_samples, "sampling") as bar:
+        phases = Phases(runs, [], bar.update, data.num_rows)
+        states, kept = phases.sample(states, num_samples, found.thin, kept)
     chains = found.chains._replace(info=kept.info, states=states)
     longer = _summarized(data, found.model, found.order, kept, found.thin, chains)
     diagnostics.check(longer)
@@ -123,5 +116,6 @@ def _summarized(
     renumber(draws, np.argsort(order))
     pooled = draws.reshape(-1, len(order))
     some = pooled[spaced(len(pooled), num_summarized(len(order)))]
-    summary = data.settled(*summarize_draws(some, data.identity, law.max_clusters))
+    doubtful = diagnostics.worst_rhat(info)[0] > diagnostics.MAX_RHAT
+    summary = data.settled(*summarize_draws(some, data.identity, doubtful))
     return Posterior(model, order, *summary, draws, law, likelihood, thin, chains)

@@ -20,6 +20,7 @@ from pdp_jax.partitions.padding import pad_rows, with_slots
 from pdp_jax.priors.laws import Law, SequentialLaw
 from pdp_jax.run.climbing import Search
 from pdp_jax.run.readings import Fitted, Reading
+from pdp_jax.support.programs import Program
 from pdp_jax.variational import ascent, tally
 from pdp_jax.variational.ascent import Approximation, Summary
 from pdp_jax.variational.tally import Bins, Tally
@@ -41,9 +42,9 @@ class _Clusters(NamedTuple):
     pull: Array
 
 
-@partial(jax.jit, static_argnames=("bins", "learned"))
+@Program
 def _reweighed(
-    now: _Clusters, bins: Bins, learned: tuple[str, ...], law_steps: Array | int
+    now: _Clusters, law_steps: Array | int, *, bins: Bins, learned: tuple[str, ...]
 ) -> _Clusters:
     """With new hyperparameters and log weights, as if every row's soft label were the shares."""
     counts, transpose = jax.vjp(partial(tally.of_copies, bins), now.shares)
@@ -58,8 +59,8 @@ def _logits(now: _Clusters, x: Array) -> tuple[Array, Array]:
     return scores + now.pull, scores
 
 
-@partial(jax.jit, static_argnames="num_rows")
-def _blend(now: _Clusters, x: Array, rate: Array, moving: Array, num_rows: int) -> _Clusters:
+@Program
+def _blend(now: _Clusters, x: Array, rate: Array, moving: Array, *, num_rows: int) -> _Clusters:
     """One stochastic step. The rarer a cluster, the more batches it is averaged over."""
     weights, times = jax.nn.softmax(_logits(now, x)[0]), jax.vmap(now.likelihood.times)
     rates = moving * rate * jnp.minimum(now.shares * len(x) / (_ROWS_PER_COLUMN * x.shape[1]), 1)
@@ -69,9 +70,9 @@ def _blend(now: _Clusters, x: Array, rate: Array, moving: Array, num_rows: int) 
     return now._replace(stats=stats, shares=shares / shares.sum())
 
 
-@partial(jax.jit, static_argnames="bins", donate_argnames="total")
+@partial(Program, donated=1)
 def _label(
-    now: _Clusters, total: Summary, x: Array, positions: Array, bins: Bins
+    now: _Clusters, total: Summary, x: Array, positions: Array, *, bins: Bins
 ) -> tuple[Summary, Array, Array]:
     """Add a block to `total`; also its weights and its strays. Position -1 marks padding."""
     logits, scores = _logits(now, x)
@@ -84,8 +85,16 @@ def _label(
     return total, weights, new > (scores + jnp.log(now.shares * bins.num_points)).max(1)
 
 
-_optimize = jax.jit(ascent.optimize, static_argnames=("learned", "bins"))
-_scaled = jax.jit(lambda likelihood, stats, factors: jax.vmap(likelihood.times)(stats, factors))
+@Program
+def _optimize(
+    law: Law, likelihood: Likelihood, total: Summary, *, bins: Bins, learned: tuple[str, ...]
+) -> ascent.Optimum:
+    return ascent.optimize(law, likelihood, learned, bins, total, ascent.LAW_STEPS)
+
+
+@Program
+def _scaled(likelihood: Likelihood, stats: Stats, factors: Array) -> Stats:
+    return jax.vmap(likelihood.times)(stats, factors)
 
 
 class Extension(NamedTuple):
@@ -117,11 +126,13 @@ class Extension(NamedTuple):
         law, likelihood = sampled.optimum[:2]
         stats = _scaled(likelihood, stats, factors)
         now = _Clusters(law, likelihood, stats, sizes / sizes.sum(), sizes)
-        now = _reweighed(now, bins, self.learned, ascent.LAW_STEPS)
+        now = _reweighed(now, ascent.LAW_STEPS, bins=bins, learned=self.learned)
         for i, rate in enumerate(self.rates, 1):
             x = self.data.read(np.sort(rng.integers(num_rows, size=self.batch_size)))
-            now = _blend(now, x, rate, moving, num_rows)
-            now = _reweighed(now, bins, self.learned, ascent.LAW_STEPS * (i % _LAW_PERIOD == 0))
+            now = _blend(now, x, rate, moving, num_rows=num_rows)
+            now = _reweighed(
+                now, ascent.LAW_STEPS * (i % _LAW_PERIOD == 0), bins=bins, learned=self.learned
+            )
             now.pull.block_until_ready()
             self.search.report(1)
 
@@ -139,7 +150,7 @@ class Extension(NamedTuple):
             (first.summary.stats, first.summary.sizes),
         )
         now = _Clusters(*first.optimum[:2], stats, sizes / sizes.sum(), sizes)
-        second = self._pass(_reweighed(now, bins, self.learned, ascent.LAW_STEPS))[0]
+        second = self._pass(_reweighed(now, ascent.LAW_STEPS, bins=bins, learned=self.learned))[0]
         return second if second.optimum.elbo > first.optimum.elbo else first
 
     def _pass(self, now: _Clusters) -> tuple[Fitted, np.ndarray]:
@@ -155,9 +166,9 @@ class Extension(NamedTuple):
             block = np.s_[start : start + size]
             x, length = self.data.read(block), min(size, num_rows - start)
             positions = np.pad(self.positions[block], (0, size - length), constant_values=-1)
-            total, weights, stray = _label(now, total, pad_rows(x, size), positions, bins)
+            total, weights, stray = _label(now, total, pad_rows(x, size), positions, bins=bins)
             reading.add(start, np.asarray(weights)[:length])
             strays.append(start + np.flatnonzero(np.asarray(stray)[:length]))
             self.search.report(1)
-        optimum = _optimize(now.law, now.likelihood, self.learned, bins, total, ascent.LAW_STEPS)
+        optimum = _optimize(now.law, now.likelihood, total, bins=bins, learned=self.learned)
         return Fitted(reading, *jax.device_get((total, optimum))), np.concatenate(strays)

@@ -127,7 +127,9 @@ def _of_documents(
             pieces = starts.pieces(features, laws.max_clusters, problem.rng)
             seeds = np.full((problem.num_fits, 2), seed, np.uint32)
             chains = Runs(data.sampler(None), corpus, data.likelihood, laws, learned, seeds)
-            states = Phases(chains, [], bar.update).warm_up([pieces], _START_SWEEPS, 1)
+            states = Phases(chains, [], bar.update, data.num_rows).warm_up(
+                [pieces], _START_SWEEPS, 1
+            )
         for i in range(problem.num_fits):
             model: Likelihood | WordModel
             if problem.init is None:

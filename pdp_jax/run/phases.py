@@ -10,7 +10,9 @@ from pdp_jax.gibbs import GibbsState
 from pdp_jax.gibbs.kernel import WARMUP_ADAPT
 from pdp_jax.kernels.samplers import Iteration
 from pdp_jax.numerics.pytrees import take
+from pdp_jax.run import diagnostics
 from pdp_jax.run.driver import Runs
+from pdp_jax.run.lengths import Attempt
 
 _MIN_TRIAL = 5
 _STUCK_SDS = 5
@@ -29,10 +31,15 @@ class Phase[Kept = Any](NamedTuple):
         return self._replace(kept=whole)
 
 
+def _side_by_side(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return np.ascontiguousarray(np.concatenate(parts, 1))
+
+
 class Phases:
     """Takes the chains of `runs` through their phases, less what the `journal` already holds.
 
     `report` is called with the number of iterations just finished.
+    Rows past `num_rows` are padding.
     """
 
     def __init__(
@@ -40,8 +47,10 @@ class Phases:
         runs: Runs[GibbsState, Iteration],
         journal: list[Phase],
         report: Callable[[int], object],
+        num_rows: int,
     ) -> None:
         self._runs, self._journal, self._report, self._begun = runs, journal, report, 0
+        self._num_rows = num_rows
 
     def warm_up(self, starts: Sequence[np.ndarray], num_warmup: int, group: int) -> GibbsState:
         """Find the posterior's main mode and tune the moves.
@@ -67,19 +76,47 @@ class Phases:
         behind = level[leader] - level > _STUCK_SDS * (1 + np.maximum(noise, noise[leader]))
         return self._tune(take(states, np.where(behind, leader, chain)), last)[0]
 
+    def converge(
+        self, states: GibbsState, attempt: Attempt, group: int
+    ) -> tuple[GibbsState, Iteration, bool]:
+        """`sample`, half as much again each time, until every `group` has converged or the cap.
+
+        A run that grows long gives its first samples to the warm-up, which is kept at a quarter.
+        """
+        num_warmup, least, _, thin = attempt
+        states, every = self.sample(states, least, thin)
+        samples = every
+        while not (converged := diagnostics.converged(samples.info, group)):
+            more = min(every.length // 2, attempt.cap(self._runs.cost.working) - every.length)
+            if more <= 0:
+                break
+            states, every = self.sample(states, more, thin, every)
+            dropped = max(0, (num_warmup + every.length) // 4 - num_warmup) // thin
+            samples = take(every._replace(labels=None), np.s_[:, dropped * thin :])
+            samples = samples._replace(labels=every.labels[:, dropped:])
+        return states, samples, converged
+
     def sample(
-        self, states: GibbsState, num_samples: int, thin: int, num_rows: int
+        self, states: GibbsState, count: int, thin: int, before: Iteration | None = None
     ) -> tuple[GibbsState, Iteration]:
-        """The last states, and the samples, with leading axes (chains, samples).
+        """The last states, and `count` samples after those `before`, with axes (chains, samples).
 
         Only every `thin`-th set of labels is kept, without its padding.
         """
+        earlier = 0 if before is None else before.length
 
         def keep(kept: Iteration, done: int) -> Iteration:
-            return kept._replace(labels=kept.labels[-done % thin :: thin, :, :num_rows])
+            wanted = np.s_[-(earlier + done) % thin :: thin, :, : self._num_rows]
+            return kept._replace(labels=kept.labels[wanted])
 
-        states, _, (kept,) = self._phase(states, num_samples, 0.0, keep)
-        return states, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1).copy("C"), kept)
+        states, _, (kept,) = self._phase(states, count, 0.0, keep)
+        new = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), kept)
+        if before is None:
+            return states, jax.tree.map(lambda leaf: leaf.copy("C"), new)
+        # Saved chains may have rates for moves that they no longer make.
+        rates = {name: before.info.acceptance[name] for name in new.info.acceptance}
+        before = before._replace(info=before.info._replace(acceptance=rates))
+        return states, jax.tree.map(lambda *parts: _side_by_side(parts), before, new)
 
     def _tune(self, states: GibbsState, count: int) -> tuple[GibbsState, np.ndarray]:
         """The states after `count` adaptive iterations, and the log joints of the last third."""

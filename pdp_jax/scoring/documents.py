@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -23,6 +23,7 @@ from pdp_jax.partitions.padding import slots_for
 from pdp_jax.partitions.summary import owners
 from pdp_jax.scoring.predictive import Predictive
 from pdp_jax.support.counts import fingerprints
+from pdp_jax.support.programs import Program
 
 _STORED_CELLS = 2**25
 _WORKING_CELLS = 2**20
@@ -57,8 +58,8 @@ def _affordable(data: Documents, draws: Draws, most: int) -> Draws:
     return draws.spaced(int(np.clip(_STORED_CELLS // cells, 4, most)))
 
 
-@partial(jax.jit, static_argnums=3)
-def _restored(keys: Array, corpus: Corpus, draws: Draws, num_slots: int) -> Urns:
+@Program
+def _restored(keys: Array, corpus: Corpus, draws: Draws, *, num_slots: int) -> Urns:
     return lax.map(lambda a: urns.restore(a[0], corpus, a[1], num_slots)[0], (keys, draws))
 
 
@@ -85,7 +86,7 @@ class DocumentPredictive(Predictive[sparse.csr_array, _Block]):
     def __init__(self, data: Documents, draws: Draws, labels: np.ndarray) -> None:
         draws, self._base = _affordable(data, draws, 1024), data.base
         count, num_slots = len(draws.labels), slots_for(draws.labels)
-        states = _restored(_keys(count), data.unshuffled, draws, num_slots)
+        states = _restored(_keys(count), data.unshuffled, draws, num_slots=num_slots)
         # Documents without words neither make a slot a cluster nor say which one it is.
         labels, worded = labels[~data.empty], draws.labels[:, ~data.empty]
         owner = np.concatenate([owners(labels, draw, num_slots) for draw in worded])
@@ -115,17 +116,17 @@ class DocumentScorer:
         rows = np.random.default_rng(0).permutation(self._data.num_rows)[:_LEFT_OUT]
         draws = _affordable(self._data, self._draws, 128)
         keys, num_slots = _keys(len(draws.labels)), slots_for(draws.labels)
-        logs = _left_out(keys, self._data.unshuffled, draws, rows, num_slots)
+        logs = _left_out(keys, self._data.unshuffled, draws, rows, num_slots=num_slots)
         return np.asarray(logs, np.float64)
 
     def log_likelihoods(self) -> Array:
         keys, num_slots = _keys(len(self._draws.labels)), slots_for(self._draws.labels)
-        return _log_likelihoods(keys, self._data.unshuffled, self._draws, num_slots)
+        return _log_likelihoods(keys, self._data.unshuffled, self._draws, num_slots=num_slots)
 
 
-@partial(jax.jit, static_argnums=4)
+@Program
 def _particles(
-    keys: Array, corpus: Corpus, draws: Draws, new: Corpus, num_slots: int
+    keys: Array, corpus: Corpus, draws: Draws, new: Corpus, *, num_slots: int
 ) -> tuple[Array, Array]:
     def particle(inputs: tuple[Array, Draws]) -> tuple[Array, Array]:
         old_key, new_key = jax.random.split(inputs[0])
@@ -146,7 +147,7 @@ def held_out(
     while len(logs) < num_particles:
         num_slots, part = min(num_slots, limit or num_slots), np.s_[len(logs) : len(logs) + size]
         factors, full = _particles(
-            keys[part], data.unshuffled, take(draws, chosen[part]), new, num_slots
+            keys[part], data.unshuffled, take(draws, chosen[part]), new, num_slots=num_slots
         )
         if full.any():
             num_slots *= 2
@@ -168,8 +169,10 @@ def _error(logs: np.ndarray) -> float:
     return max(logsumexp(trial, 1).std() for trial in trials)
 
 
-@partial(jax.jit, static_argnums=4)
-def _left_out(keys: Array, corpus: Corpus, draws: Draws, documents: Array, num_slots: int) -> Array:
+@Program
+def _left_out(
+    keys: Array, corpus: Corpus, draws: Draws, documents: Array, *, num_slots: int
+) -> Array:
     def each(inputs: tuple[Array, Draws]) -> Array:
         (old_key, new_key), draw = jax.random.split(inputs[0]), inputs[1]
         state, drawn = urns.restore(old_key, corpus, draw, num_slots)
@@ -178,8 +181,8 @@ def _left_out(keys: Array, corpus: Corpus, draws: Draws, documents: Array, num_s
     return lax.map(each, (keys, draws))
 
 
-@partial(jax.jit, static_argnums=3)
-def _log_likelihoods(keys: Array, corpus: Corpus, draws: Draws, num_slots: int) -> Array:
+@Program
+def _log_likelihoods(keys: Array, corpus: Corpus, draws: Draws, *, num_slots: int) -> Array:
     def each(inputs: tuple[Array, Draws]) -> Array:
         key, draw = inputs
         state, drawn = urns.restore(key, corpus, draw, num_slots)

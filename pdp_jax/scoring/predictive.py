@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import partial
 from typing import Protocol
 
 import jax
@@ -13,6 +12,7 @@ from jax.scipy.special import logsumexp
 
 from pdp_jax.partitions import counting
 from pdp_jax.priors.laws import Law
+from pdp_jax.support.programs import Program
 
 
 class Mixture[Block](Protocol):
@@ -31,13 +31,13 @@ def joining[Block](mixture: Mixture[Block], rows: Block) -> Array:
     return jnp.where(mixture.occupied[:, None], mixture.log_joint(rows), -jnp.inf)
 
 
-@jax.jit
+@Program
 def _log_density[Block](mixtures: Mixture[Block], rows: Block) -> Array:
     each = lax.map(lambda mixture: logsumexp(mixture.log_joint(rows), 0), mixtures)
     return logsumexp(each, 0) - jnp.log(len(each))
 
 
-@jax.jit
+@Program
 def _membership[Block](mixtures: Mixture[Block], owned: Array, rows: Block) -> Array:
     """Unnormalised weight of each summary cluster; `owned` (S, K, T) says which slots are its."""
     type Sums = tuple[Array, Array]
@@ -96,8 +96,8 @@ class Scorer(Protocol):
         """(S,) log p(encoded rows | labels) of the draws of a variational fit."""
 
 
-@partial(jax.jit, static_argnums=(3, 4))
-def log_priors(law: Law, draws: Array, order: Array, num_slots: int, normalized: bool) -> Array:
+@Program
+def log_priors(law: Law, draws: Array, order: Array, *, num_slots: int, normalized: bool) -> Array:
     """(S,) log probability of each of the draws, as the sampler records it."""
     sums = lax.map(lambda z: law.log_terms(counting.ranks(z[order], num_slots)).sum(), draws)
     return sums - (law.log_constant(len(order)) if normalized else 0)

@@ -21,10 +21,14 @@ from pdp_jax.partitions.padding import pad_rows, round_slots, slots_for, with_sl
 from pdp_jax.partitions.summary import owners
 from pdp_jax.priors.laws import Law
 from pdp_jax.scoring.predictive import Predictive, joining
+from pdp_jax.support.programs import Program
 
 _BLOCK_CELLS = 2**18
 
-_summarize = jax.jit(summarize_observed, static_argnums=3)
+
+@Program
+def _summarize(likelihood: Likelihood, x: Array, labels: Array, *, num_slots: int) -> Stats:
+    return summarize_observed(likelihood, x, labels, num_slots)
 
 
 class _Mixture(NamedTuple):
@@ -44,8 +48,8 @@ def _mixture(law: Law, likelihood: Likelihood, stats: Stats, sizes: Array) -> _M
     return _Mixture(likelihood, predictors, law.log_shares(sizes), sizes > 0, stats)
 
 
-@partial(jax.jit, static_argnums=2)
-def _mixtures(x: Array, draws: Draws[Likelihood], num_slots: int) -> _Mixture:
+@Program
+def _mixtures(x: Array, draws: Draws[Likelihood], *, num_slots: int) -> _Mixture:
     def mixture(draw: Draws[Likelihood]) -> _Mixture:
         labels, law, likelihood = draw
         stats = summarize_observed(likelihood, x, labels, num_slots)
@@ -54,10 +58,12 @@ def _mixtures(x: Array, draws: Draws[Likelihood], num_slots: int) -> _Mixture:
     return lax.map(mixture, draws)
 
 
-_only_mixture = jax.jit(lambda *parts: take(_mixture(*parts), None))
+@Program
+def _only_mixture(law: Law, likelihood: Likelihood, stats: Stats, sizes: Array) -> _Mixture:
+    return take(_mixture(law, likelihood, stats, sizes), None)
 
 
-@jax.jit
+@Program
 def _imputed(mixtures: _Mixture, draw: Array, key: Array, rows: Array) -> tuple[Array, Array]:
     """Under one mixture, an occupied slot for each row, and the row with its gaps drawn there."""
     mixture, keys = take(mixtures, draw), jax.random.split(key, 3)
@@ -116,7 +122,9 @@ class TableScorer:
             return found.optimum[1], take(soft.stats, np.resize(soft.homes, len(soft.sizes)))
         likelihood = jax.tree.map(partial(np.median, axis=0), found.pooled().spaced(101).likelihood)
         labels = found.labels.astype(np.int32)
-        return likelihood, _summarize(likelihood, self._data.x, labels, slots_for(labels, 32))
+        return likelihood, _summarize(
+            likelihood, self._data.x, labels, num_slots=slots_for(labels, 32)
+        )
 
     @cached_property
     def predictive(self) -> TablePredictive:
@@ -128,7 +136,7 @@ class TableScorer:
         draws = found.pooled().spaced(int(np.clip(2**15 // len(found.labels), 16, 2048)))
         num_slots = slots_for(draws.labels)
         owner = np.stack([owners(found.labels, draw, num_slots) for draw in draws.labels])
-        mixtures = _mixtures(self._data.x, draws, num_slots)
+        mixtures = _mixtures(self._data.x, draws, num_slots=num_slots)
         return TablePredictive(mixtures, owner, found.labels.max() + 1)
 
     def left_out(self) -> np.ndarray:
@@ -139,22 +147,24 @@ class TableScorer:
         if soft and soft.batched:  # Among so many rows, one has no effect on its own density.
             return self.predictive.log_density(x)[None] + data.log_jacobians(x)
         draws = self._found.pooled().spaced(int(np.clip(2**22 // (count * width**2), 16, 128)))
-        logs = _left_out(data.x, draws, points, slots_for(draws.labels, 32))
+        logs = _left_out(data.x, draws, points, num_slots=slots_for(draws.labels, 32))
         return np.asarray(logs, np.float64) + data.log_jacobians(x)
 
     def log_likelihoods(self) -> Array:
         draws = self._found.draws[0]
-        return _log_likelihoods(self._found.optimum[1], self._data.x, draws, slots_for(draws))
+        return _log_likelihoods(
+            self._found.optimum[1], self._data.x, draws, num_slots=slots_for(draws)
+        )
 
 
-@partial(jax.jit, static_argnums=3)
-def _log_likelihoods(likelihood: Likelihood, x: Array, draws: Array, num_slots: int) -> Array:
+@Program
+def _log_likelihoods(likelihood: Likelihood, x: Array, draws: Array, *, num_slots: int) -> Array:
     stats = partial(summarize_observed, likelihood, x, num_slots=num_slots)
     return lax.map(lambda labels: jax.vmap(likelihood.log_marginal)(stats(labels)).sum(), draws)
 
 
-@partial(jax.jit, static_argnums=3)
-def _left_out(x: Array, draws: Draws[Likelihood], points: Array, num_slots: int) -> Array:
+@Program
+def _left_out(x: Array, draws: Draws[Likelihood], points: Array, *, num_slots: int) -> Array:
     def held_out(draw: Draws[Likelihood]) -> Array:
         labels, law, likelihood = draw
         cells = cells_of(likelihood)

@@ -95,13 +95,15 @@ class _Reader:
                 if name not in KINDS or not fields.keys() <= KINDS[name].attributes.keys():
                     raise _Unopenable(f"holds a newer kind of {name!r}; upgrade pdp_jax")
                 own = KINDS[name].attributes
-                return self._built(KINDS[name].cls, {own[key]: a for key, a in fields.items()})
+                stated = {own[key]: self.get(value) for key, value in fields.items()}
+                return _built(KINDS[name].cls, {**KINDS[name].absent, **stated})
             case {"class": name, "fields": fields}:
                 if name not in self._classes:
                     raise _Unopenable(
                         f"needs your class {name}; list it in load(path, classes=...)"
                     )
-                return self._built(self._classes[name], fields)
+                stated = {key: self.get(value) for key, value in fields.items()}
+                return _built(self._classes[name], stated)
         return node
 
     def _array(self, name: str) -> np.ndarray:
@@ -111,13 +113,13 @@ class _Reader:
                 file.read()  # The checksum is tested at the end.
         return self._arrays[name]
 
-    def _built(self, cls: type, fields: dict[str, Json]) -> object:
-        values = {name: self.get(value) for name, value in fields.items()}
-        if hasattr(cls, "_make"):
-            return cls(**values)
-        made: object = object.__new__(cls)
-        vars(made).update(values)
-        return made
+
+def _built(cls: type, values: dict[str, object]) -> object:
+    if hasattr(cls, "_make"):
+        return cls(**values)
+    made: object = object.__new__(cls)
+    vars(made).update(values)
+    return made
 
 
 def save(value: object, path: str | os.PathLike[str]) -> None:

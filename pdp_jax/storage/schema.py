@@ -4,6 +4,7 @@ These names never change. If an attribute's does, its field here becomes "in_fil
 kind, or a new field whose class has a default for it, needs no new version; any other change does.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from pdp_jax.data import encoding, gaussian, mixed, posterior, standardize, words
@@ -16,6 +17,7 @@ from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
 from pdp_jax.kernels.samplers import Iteration
 from pdp_jax.likelihoods import base, discrete, gaps, heavy, hierarchical, product, wishart
 from pdp_jax.priors import laws
+from pdp_jax.priors.hyperpriors import Hyperpriors
 from pdp_jax.storage import saved
 
 VERSION = 2
@@ -23,7 +25,11 @@ VERSION = 2
 _GAUSSIAN = "covariance mean kappa nu scale resolution"
 _WISHART = "mean kappa nu scale blur learned"
 _SCALING = "center forward backward kept names reasons"
-_CHAIN = "assignment statistics=stats prior=law likelihood tuning learned completed_rows=rows"
+_CHAIN = (
+    "assignment statistics=stats prior=law likelihood tuning learned completed_rows=rows "
+    "hyperpriors"
+)
+_UNSTATED_PRIORS = frozendict(hyperpriors=Hyperpriors(r=(1.0, 0.5), log_alpha=(0.0, 1.5)))
 _TABLE = (
     "num_rows width names checksum family likelihood encoding=columns "
     "encoded_width dtype encoded_rows=_whole raw_rows=_cells"
@@ -32,10 +38,11 @@ _POSTERIOR = "model order labels certainty draws thin prior=law likelihood chain
 
 
 class Kind(NamedTuple):
-    """A class, and its fields."""
+    """A class, its fields, and the attributes that a file means if it lacks them."""
 
     cls: type
     fields: str
+    absent: Mapping[str, object] = frozendict()
 
     @property
     def attributes(self) -> dict[str, str]:
@@ -53,8 +60,8 @@ KINDS = {
     "chains": Kind(posterior.Chains, "traces=info seeds states moves num_warmup"),
     "slots": Kind(posterior.Soft, "elbo_trace statistics=stats sizes homes owner learned batched"),
     # Chains
-    "table chain": Kind(GibbsState, _CHAIN),
-    "document chain": Kind(DocumentState, f"{_CHAIN} drawn_tokens=drawn"),
+    "table chain": Kind(GibbsState, _CHAIN, _UNSTATED_PRIORS),
+    "document chain": Kind(DocumentState, f"{_CHAIN} drawn_tokens=drawn", _UNSTATED_PRIORS),
     "assignment": Kind(Assignment, "labels ranks sizes"),
     "traces": Kind(GibbsInfo, "num_clusters log_likelihood log_joint overflow acceptance"),
     "iterations": Kind(Iteration, "labels prior=law likelihood traces=info"),
@@ -87,6 +94,7 @@ KINDS = {
     "moments": Kind(wishart.Moments, "count mean scatter"),
     "weighted moments": Kind(gaps.WeightedMoments, "count mean scatter mass offset"),
     # Priors
+    "hyperpriors": Kind(Hyperpriors, "r log_alpha"),
     "sequential": Kind(laws.SequentialLaw, "alpha r max_clusters moderate"),
     "exchangeable": Kind(laws.ExchangeableLaw, "alpha r max_clusters"),
     "pitman-yor": Kind(laws.PitmanYorLaw, "alpha discount max_clusters"),

@@ -8,16 +8,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pdp_jax.numerics.pytrees import take
+from pdp_jax.support.programs import Program
 
 MEMORY_BUDGET = 2**30
 """Bytes of working memory for the runs that go at once, where the device states no limit."""
 
-_FEW = 4
+_FEW = 16
 _EACH, _SHARED = PartitionSpec("runs"), PartitionSpec()
 
 
@@ -32,27 +33,18 @@ def num_cores() -> int:
 
 
 @cache
-def _program(function: Callable[..., Any], mesh: Mesh | None, **static: Any) -> Any:
-    bound: Callable[..., Any] = partial(function, **static)
-    if mesh is not None:
-        specs = _EACH, _SHARED
-        bound = jax.shard_map(bound, mesh=mesh, in_specs=specs, out_specs=_EACH, check_vma=False)
-    return jax.jit(bound)
-
-
-def _compile(lowered: Any) -> Any:
-    """On another thread, so that Ctrl-C need not wait for it."""
-    pool = ThreadPoolExecutor(1)
-    try:
-        return pool.submit(lowered.compile).result()
-    finally:
-        pool.shutdown(wait=False)
+def _sharded(program: Program, mesh: Mesh, **static: Any) -> Any:
+    bound, specs = partial(program.function, **static), (_EACH, _SHARED)
+    return jax.jit(
+        jax.shard_map(bound, mesh=mesh, in_specs=specs, out_specs=_EACH, check_vma=False)
+    )
 
 
 class Spread:
     """Equal groups of `count` runs on the same rows `x`. Groups never wait for each other.
 
-    XLA uses one core for the small operations of a step, so on a CPU each group has a thread.
+    XLA uses one core for the small operations of a step, so on a CPU each core has a thread.
+    It is as fast to run a few one by one, and then one program serves any number of them.
     """
 
     def __init__(self, count: int, x: Any) -> None:
@@ -62,14 +54,16 @@ class Spread:
         if jax.process_count() == 1:
             devices = devices[:count]
         threaded = len(devices) == 1 and device.platform == "cpu"
-        self.count, self.size = count, -(-count // (num_cores() if threaded else len(devices)))
-        self._groups = -(-count // self.size) if threaded else len(devices)
-        # A CPU runs a few as fast in turn, and they compile a quarter faster without `vmap`.
+        workers = min(count, num_cores()) if threaded else len(devices)
+        self.count, self.size, self._workers = count, -(-count // workers), workers
         self._vmapped = device.platform != "cpu" or self.size > _FEW
+        if threaded and not self._vmapped:
+            self.size = 1
+        self._groups = -(-count // self.size) if threaded else len(devices)
         self._mesh = Mesh(np.array(devices), ("runs",)) if len(devices) > 1 else None
         self._x = x if self._mesh is None else self._placed(jax.device_get(x), _SHARED)
         limit = (device.memory_stats() or {}).get("bytes_limit", 2 * MEMORY_BUDGET) // 2
-        self._cells = limit // x.dtype.itemsize // (self._groups if threaded else 1)
+        self._cells = limit // x.dtype.itemsize // (workers if threaded else 1)
 
     def batch_size(self, cells: int) -> int:
         """How many runs of a group fit in memory at once, if each works on so many `cells`."""
@@ -90,27 +84,26 @@ class Spread:
             lambda a: jax.make_array_from_callback(a.shape, sharding, a.__getitem__), tree
         )
 
-    def __call__(self, function: Callable[..., Any], runs: Any, **static: Any) -> Any:
-        """`function(group, x, **static)` for every group, from and to arrays on the host.
+    def __call__(self, program: Program, runs: Any, **static: Any) -> Any:
+        """`program(group, x, **static)` for every group, from and to arrays on the host.
 
         Every leaf of `runs` and of the result has one entry for each run.
         """
         index = np.minimum(np.arange(self._groups * self.size), self.count - 1)
-        program = _program(function, self._mesh, **static)
         if self._mesh is not None:
-            result = program(self._placed(take(runs, index), _EACH), self._x)
+            placed = self._placed(take(runs, index), _EACH)
+            result = _sharded(program, self._mesh, **static)(placed, self._x)
             if jax.process_count() > 1:
                 result = multihost_utils.process_allgather(result, tiled=True)
-        elif self._groups == 1:
-            result = program(runs, self._x)
         else:
-            groups = [(take(runs, part), self._x) for part in np.split(index, self._groups)]
-            compiled, x64 = _compile(program.lower(*groups[0])), self._x.dtype == np.float64
+            groups = [take(runs, part) for part in np.split(index, self._groups)]
+            compiled = program.compiled(groups[0], self._x, **static)
+            x64 = self._x.dtype == np.float64
 
-            def run(arguments: tuple[Any, Array]) -> Any:
+            def run(group: Any) -> Any:
                 with jax.enable_x64(x64):  # The caller's setting may hold only in its own thread.
-                    return jax.device_get(compiled(*arguments))
+                    return jax.device_get(compiled(group, self._x))
 
-            with ThreadPoolExecutor(self._groups) as pool:
+            with ThreadPoolExecutor(self._workers) as pool:
                 result = jax.tree.map(lambda *parts: np.concatenate(parts), *pool.map(run, groups))
         return take(jax.device_get(result), np.s_[: self.count])

@@ -36,11 +36,11 @@ def move(new: Path, path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file beside `path`, which takes its place once it is complete."""
+def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """A file beside `path`, which takes its place once it is complete. A new one has `mode`."""
     aside = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     with writing(path):
-        aside.touch(0o600 if path.exists() else 0o666, exist_ok=False)
+        aside.touch(0o600 if path.exists() else mode, exist_ok=False)
         try:
             with aside.open("wb") as file:
                 yield file

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from pdp_jax.support import memory
 from pdp_jax.support.counts import fingerprints
+from pdp_jax.support.programs import Program
 from pdp_jax.topics import kernel
 from pdp_jax.topics.kernel import Labels
 from pdp_jax.topics.lanes import HostLanes, Lanes, lay_out
@@ -46,7 +47,7 @@ class _Group(NamedTuple):
     total: Array
 
 
-@jax.jit
+@Program
 @partial(jax.vmap, in_axes=(None, None, 0))
 def _start(key: Array, lanes: Lanes, phi: Array) -> _Group:
     labels = kernel.first_labels(jax.random.fold_in(key, 0), lanes, phi)
@@ -54,7 +55,7 @@ def _start(key: Array, lanes: Lanes, phi: Array) -> _Group:
     return _Group(labels, kernel.count_words(lanes, labels, phi), total)
 
 
-@partial(jax.jit, donate_argnums=2)
+@partial(Program, donated=2)
 @partial(jax.vmap, in_axes=(None, None, 0, 0, 0, None, None))
 def _relabel(
     key: Array, lanes: Lanes, group: _Group, phi: Array, weights: Array, turn: Array, kept: Array
@@ -65,7 +66,7 @@ def _relabel(
     return _Group(labels, words, group.total + kept * labels.counts)
 
 
-@jax.jit
+@Program
 @partial(jax.vmap, in_axes=(None, 0, 0, 0, None, None, None))
 def _resample(
     key: Array, phi: Array, parts: list[Array], total: Array, beta: Array, turn: Array, kept: Array

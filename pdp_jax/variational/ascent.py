@@ -83,7 +83,7 @@ def best_law(
     law: Law, learned: tuple[str, ...], bins: Bins, counts: Tally, num_steps: Array | int
 ) -> tuple[Law, Array, Tally]:
     """The best law among the start and `num_steps` of the optimiser, its bound and its slopes."""
-    priors = {name: HYPERPRIORS[name] for name in learned}
+    priors = {name: HYPERPRIORS.on(name) for name in learned}
     num_open = (counts.count.sum(0) > 0).sum()
     moments, transpose = jax.vjp(bound.moments, counts)
 

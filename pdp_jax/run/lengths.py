@@ -1,0 +1,56 @@
+"""How long chains run: as long as the user says, or until their diagnostics are good."""
+
+from typing import NamedTuple
+
+from pdp_jax.run.problem import Problem
+
+_BRIEF, _FULL, _LEAST = 40, 400, 24
+_BRIEF_CAP = 135
+_CAP = 6400
+_BUDGET = 10**9  # The numbers that the steps of one chain may work on, before it is given up.
+_MAX_LABELS = 2**26  # Only a run's least length may hold more than these, over all its chains.
+_THINNED_LABELS = 2**24
+_UNTHINNED_ROWS = 5000
+
+
+class Attempt(NamedTuple):
+    """A warm-up, and then from `least` to `most` samples, of which every `thin`-th is stored."""
+
+    num_warmup: int
+    least: int
+    most: int
+    thin: int
+
+    def is_affordable(self, working: int | None) -> bool:
+        """Whether it is worth beginning afresh with it, if a step works on so many numbers."""
+        return (self.num_warmup + self.least) * (working or 0) <= 4 * _BUDGET
+
+    def cap(self, working: int | None) -> int:
+        """`most`, or fewer if a step works on so many numbers that they would take long."""
+        return min(self.most, max(2 * self.least, _BUDGET // (working or _BUDGET)))
+
+
+def plan(problem: Problem, share: float, large: bool) -> tuple[int, list[Attempt]]:
+    """The number of chains, and the attempts to make until one converges.
+
+    A full run suits this `share` of the data. More data make an iteration dear, and the posterior
+    sharp enough to need fewer.
+    """
+    shrink, num_rows = min(1, share) ** 0.5, len(problem.order)
+    chains = problem.count("num_chains", 2 if large else 4)
+
+    def attempt(num_warmup: int, least: int, most: int) -> Attempt:
+        stored = max(_THINNED_LABELS // (chains * num_rows), 16)
+        thin = problem.count("thin", 1 if num_rows <= _UNTHINNED_ROWS else -(-most // stored))
+        room = thin * _MAX_LABELS // (chains * problem.num_fits * num_rows)
+        return Attempt(num_warmup, least, max(least, min(most, room)), thin)
+
+    warmup = problem.count("num_warmup", max(48, _FULL * shrink), 0)
+    samples = problem.count("num_samples", max(40, _FULL * shrink))
+    if problem.options["num_warmup"] is not None or problem.options["num_samples"] is not None:
+        return chains, [attempt(warmup, samples, samples)]
+    brief = max(_LEAST, int(_BRIEF * shrink))
+    cap = max(int(_CAP * min(1, share)), 2 * samples)
+    if warmup < 4 * brief:  # A second start would gain too little.
+        return chains, [attempt(brief, brief, cap)]
+    return chains, [attempt(brief, brief, int(_BRIEF_CAP * shrink)), attempt(warmup, samples, cap)]

@@ -1,0 +1,96 @@
+"""Runs that choose their own length."""
+
+import numpy as np
+import pytest
+from test_fit import BASE
+from test_storage import assert_same
+
+from pdp_jax import ConvergenceWarning, fit, sweep
+from pdp_jax.gibbs import GibbsInfo
+from pdp_jax.run import diagnostics, driver, lengths
+
+FIVE = np.array([[0, 0], [1, 0], [0, 1], [1, 1], [2, 0.5]])
+
+
+def five_blobs(gap, seed):
+    rng = np.random.default_rng(seed)
+    return gap * FIVE[rng.integers(5, size=400)] + rng.normal(size=(400, 2))
+
+
+def total(result):
+    return result.num_warmup + result.posterior["r"].shape[1]
+
+
+@pytest.fixture
+def never_good(monkeypatch):
+    """Short attempts, which all run to their caps."""
+    attempts = [lengths.Attempt(20, 10, 15, 3), lengths.Attempt(20, 40, 130, 3)]
+    monkeypatch.setattr(lengths, "plan", lambda *_: (2, attempts))
+    monkeypatch.setattr(diagnostics, "converged", lambda *_: False)
+
+
+def test_easy_data_stop_early():
+    assert total(fit(BASE + 100 * (BASE > 4))) < 200
+
+
+def test_a_given_length_is_kept():
+    for options, expected in (({"num_samples": 30}, (400, 30)), ({"num_warmup": 30}, (30, 400))):
+        result = fit(BASE, **options)
+        assert (result.num_warmup, result.draws.shape[1]) == expected
+
+
+@pytest.mark.parametrize(("gap", "seed"), [(4, 0), pytest.param(3, 1, marks=pytest.mark.slow)])
+@pytest.mark.filterwarnings("error::pdp_jax.ConvergenceWarning")
+def test_overlapping_clusters_run_until_they_converge(gap, seed):
+    result = fit(five_blobs(gap, seed))
+    assert result.rhat["num_clusters"] <= 1.1 and result.ess["num_clusters"] >= 100
+    assert 4 <= result.num_clusters <= 6 and total(result) > 800
+
+
+@pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
+def test_a_capped_run_is_one_chain_with_its_start_discarded(never_good):
+    result = fit(BASE)
+    assert total(result) == 35 + 150 and result.num_warmup == 35 + 20 + 15
+    assert (result.draws.max(-1) + 1 == result.posterior["num_clusters"][:, ::3]).all()
+    lengths.plan()[1][1] = lengths.Attempt(20, 140, 140, 3)
+    longer, resumed = fit(BASE), result.resume(10)
+    assert (resumed.draws == longer.draws[:, 5:]).all()
+    assert (resumed.posterior["r"] == longer.posterior["r"][:, 15:]).all()
+
+
+@pytest.mark.parametrize("stop", [32, 45, 120])
+@pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
+def test_a_checkpoint_spans_the_attempts(never_good, stop, tmp_path, monkeypatch):
+    unbroken, call, stops = fit(BASE), driver.Runs._call, [stop]
+
+    def interrupted(self, *arguments):
+        if self.iteration in stops:
+            stops.clear()
+            raise KeyboardInterrupt
+        return call(self, *arguments)
+
+    monkeypatch.setattr(driver, "_CALL_SECONDS", 0)
+    monkeypatch.setattr(driver.Runs, "_call", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fit(BASE, checkpoint=tmp_path / "progress")
+    assert_same(fit(BASE, checkpoint=tmp_path / "progress"), unbroken)
+
+
+def test_every_r_must_converge():
+    rng = np.random.default_rng(0)
+    counts, noise = rng.poisson(5, (8, 100)), rng.normal(size=(8, 100))
+
+    def converged(counts, log_joint):
+        return diagnostics.converged(GibbsInfo(counts, log_joint, log_joint, counts, {}), 4)
+
+    last = (np.arange(8) == 7)[:, None]
+    assert converged(counts, noise) and converged(np.full_like(counts, 3), noise)
+    assert not converged(counts + 5 * last, noise) and not converged(counts, noise + 3 * last)
+    assert not converged(np.tile(np.repeat(counts[:, :2], 25, 1), 2), noise)
+
+
+def test_a_sweep_marks_the_fits_that_did_not_converge():
+    with pytest.warns(ConvergenceWarning):
+        fits = sweep(BASE, [0.5, 1.0], init=np.arange(300) % 20, num_warmup=0, num_samples=20)
+    assert not fits.table()["converged"].any() and fits.log_evidence_error.max() > 0
+    assert "did not converge" in fits.plot().get_suptitle()
