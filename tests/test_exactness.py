@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import pdp_jax
-from pdp_jax.partitions.summary import variation_of_information
+from pdp_jax.partitions.summary import owners
 from pdp_jax.run import driver
 
 POWERS = [-0.5, 0.0, 0.5, 1.0, 1.5]
@@ -98,10 +98,10 @@ def test_shuffled_rows_and_every_summary():
     joint = (log_priors + LOG_LIKELIHOODS)[index]
     np.testing.assert_allclose(result.posterior["log_joint"][0, :50], joint, atol=1e-3)
 
-    def loss(labels):
-        return exact @ [variation_of_information(np.array(labels), np.array(z)) for z in EVERY]
-
-    assert loss(result.labels) < min(map(loss, EVERY)) + 0.01
+    votes = np.stack([owners(result.labels, np.array(z))[list(z)] for z in EVERY])
+    shares = np.stack([exact @ (votes == label) for label in range(result.num_clusters)])
+    assert result.num_clusters > 1 and (shares.argmax(0) == result.labels).all()
+    np.testing.assert_allclose(result.certainty, shares.max(0), atol=0.04)
 
     for row in ([1.0, 0.3], [-4.0, 3.0]):
         longer = oracles.log_likelihoods(np.vstack([POINTS[order], row]))

@@ -56,7 +56,8 @@ def schedule(
     else:
         # Where a cluster has few rows for its parameters, a draw of those holds on to the rows,
         # and the parallel sweep hardly moves them.
-        moves, scan_length = MOVES, min(num_points, _SCAN_POINTS) * (few and not simple)
+        affordable = max(4, min(_SCAN_POINTS, 2**15 // stats_size))
+        moves, scan_length = MOVES, min(num_points, affordable) * (few and not simple)
     # Splits and merges limit how fast the number of clusters mixes. Few clusters admit few
     # proposals at once, so they take turns, as far as the size of the data allows.
     rounds = 1 if num_points > _MANY_POINTS else 4 if few and simple else 2

@@ -12,7 +12,7 @@ from pdp_jax.documents.corpus import Corpus
 from pdp_jax.documents.kernel import DocumentState
 from pdp_jax.documents.model import WordModel
 from pdp_jax.gibbs import GibbsInfo, GibbsState
-from pdp_jax.gibbs.schedule import Move
+from pdp_jax.gibbs.schedule import Move, schedule
 from pdp_jax.kernels.base import Cost, Kernel, Report, placed_corpus, placed_rows
 from pdp_jax.likelihoods.base import Likelihood, block_size, stats_size
 from pdp_jax.partitions.padding import round_slots
@@ -77,6 +77,7 @@ class TableSampler(_Gibbs):
     def cost(self, x: Array, model: Likelihood, num_runs: int, num_slots: int) -> Cost:
         size, block = stats_size(model, x), min(len(x), block_size(model, x))
         working = len(x) * (2 * num_slots + 60) + 16 * size * (num_slots + block // 4)
+        working += schedule(self.moves, len(x), num_slots, size).scan_length * num_slots * size
         return Cost(_STATE_COPIES * num_runs * (2 * len(x) + num_slots * size), working)
 
 

@@ -27,7 +27,7 @@ class Attempt(NamedTuple):
 
     def cap(self, working: int | None) -> int:
         """`most`, or fewer if a step works on so many numbers that they would take long."""
-        return min(self.most, max(2 * self.least, _BUDGET // (working or _BUDGET)))
+        return min(self.most, max(3 * self.least // 2, _BUDGET // (working or _BUDGET)))
 
 
 def plan(problem: Problem, share: float, large: bool) -> tuple[int, list[Attempt]]:
