@@ -12,7 +12,7 @@ def shorten(assign=setattr):
     plan, start = lengths.plan, MCMC.__init__
 
     def least(problem, share, large):
-        chains, (attempt,) = plan(problem, 0, large)
+        chains, (attempt, *_) = plan(problem, 0, large)
         return chains, [attempt._replace(most=attempt.least)]
 
     def capped(self, sampler, *, num_warmup, num_samples, **options):

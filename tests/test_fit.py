@@ -209,6 +209,7 @@ def _with(value):
             {"X": pd.DataFrame({"a": [1, 2], "town": ["x", "y"]}), "likelihood": Gaussian()},
             "column town",
         ),
+        ({"X": np.ones((3, 10**6))}, "1,000,000 real columns needs"),
         ({"X": np.ones((3, 501)), "likelihood": Gaussian()}, "at most 500 columns"),
         ({"X": np.ones(5001), "law": "exchangeable"}, "give both r and alpha"),
         ({"alpha": 0}, "alpha must"),

@@ -58,6 +58,15 @@ def test_a_capped_run_is_one_chain_with_its_start_discarded(never_good):
     assert (resumed.posterior["r"] == longer.posterior["r"][:, 15:]).all()
 
 
+@pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
+def test_an_attempt_with_no_warm_up_goes_on_from_the_last(never_good):
+    lengths.plan()[1][1] = lengths.Attempt(None, 12, 12, 3)
+    result = fit(BASE)
+    lengths.plan()[1][:] = [lengths.Attempt(20, 27, 27, 3)]
+    unbroken = fit(BASE)
+    assert result.num_warmup == 35 and (result.draws == unbroken.draws[:, 5:]).all()
+
+
 @pytest.mark.parametrize("stop", [32, 45, 120])
 @pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
 def test_a_checkpoint_spans_the_attempts(never_good, stop, tmp_path, monkeypatch):

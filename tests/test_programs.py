@@ -113,3 +113,11 @@ def test_nothing_is_kept_of_a_users_class(folder):
         x: np.ndarray
 
     assert traces(Own(X)) and traces(Own(X)) and not folder.exists()
+
+
+def test_a_lost_program_is_stored_whole_while_jax_has_a_cache_of_its_own():
+    assert jax.config.jax_compilation_cache_dir
+    for _ in range(2):
+        assert traces(factor=7) and not traces(factor=7)
+        key = scaled._key((X,), {"factor": 7})
+        store._path(store.folder(), key).unlink()

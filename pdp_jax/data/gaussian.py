@@ -17,11 +17,12 @@ from pdp_jax.likelihoods.base import Prepared
 from pdp_jax.likelihoods.gaps import allowing
 from pdp_jax.likelihoods.heavy import HeavyWishart
 from pdp_jax.numerics.branching import is_traced
-from pdp_jax.support import checks
+from pdp_jax.support import checks, memory
 
 MAX_FULL_COLUMNS = 500
 _MAX_AUTO_FULL_COLUMNS = 50
 MAX_FLOAT32_NU = 1e5
+_BYTES_PER_PAIR = 200  # Of columns: the encoding, and the covariances of a result's slots.
 _MAX_DF = 1000
 _MIN_BLUR = 1e-10  # Near what float32 resolves in a column of unit spread.
 
@@ -132,6 +133,11 @@ class Gaussian:
                 f"a full covariance takes at most {MAX_FULL_COLUMNS} columns, and X has "
                 f"{rows.shape[1]}; use covariance='diagonal', or reduce the dimension first"
             )
+        memory.require(
+            _BYTES_PER_PAIR * rows.shape[1] ** 2,
+            f"A fit of {rows.shape[1]:,} real columns",
+            "reduce the dimension first",
+        )
         if not is_traced(rows):
             return standardize(rows, names, drop=free_scale, decorrelate=free_scale and full)
         if free_scale or self.mean is None:

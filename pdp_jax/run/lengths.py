@@ -14,15 +14,20 @@ _UNTHINNED_ROWS = 5000
 
 
 class Attempt(NamedTuple):
-    """A warm-up, and then from `least` to `most` samples, of which every `thin`-th is stored."""
+    """A warm-up, and then from `least` to `most` samples, of which every `thin`-th is stored.
 
-    num_warmup: int
+    With no `num_warmup`, the chains go on from the attempt before, which serves as their warm-up.
+    """
+
+    num_warmup: int | None
     least: int
     most: int
     thin: int
 
     def is_affordable(self, working: int | None) -> bool:
-        """Whether it is worth beginning afresh with it, if a step works on so many numbers."""
+        """Whether it is worth making after another, if a step works on so many numbers."""
+        if self.num_warmup is None:
+            return True
         return (self.num_warmup + self.least) * (working or 0) <= 4 * _BUDGET
 
     def cap(self, working: int | None) -> int:
@@ -39,7 +44,7 @@ def plan(problem: Problem, share: float, large: bool) -> tuple[int, list[Attempt
     shrink, num_rows = min(1, share) ** 0.5, len(problem.order)
     chains = problem.count("num_chains", 2 if large else 4)
 
-    def attempt(num_warmup: int, least: int, most: int) -> Attempt:
+    def attempt(num_warmup: int | None, least: int, most: int) -> Attempt:
         stored = max(_THINNED_LABELS // (chains * num_rows), 16)
         thin = problem.count("thin", 1 if num_rows <= _UNTHINNED_ROWS else -(-most // stored))
         room = thin * _MAX_LABELS // (chains * problem.num_fits * num_rows)
@@ -51,6 +56,6 @@ def plan(problem: Problem, share: float, large: bool) -> tuple[int, list[Attempt
         return chains, [attempt(warmup, samples, samples)]
     brief = max(_LEAST, int(_BRIEF * shrink))
     cap = max(int(_CAP * min(1, share)), 2 * samples)
-    if warmup < 4 * brief:  # A second start would gain too little.
-        return chains, [attempt(brief, brief, cap)]
-    return chains, [attempt(brief, brief, int(_BRIEF_CAP * shrink)), attempt(warmup, samples, cap)]
+    first = attempt(brief, brief, max(int(_BRIEF_CAP * shrink), 3 * brief // 2))
+    # A fresh start is worth its time only if its warm-up is far longer than the first.
+    return chains, [first, attempt(warmup if warmup >= 4 * brief else None, samples, cap)]

@@ -55,7 +55,7 @@ def run(problem: Problem) -> tuple[Data, list[Posterior]]:
 
     model = laws, runs.learned, runs.model, HYPERPRIORS
     settings = data.checksum, x, seeds, model, kernel.moves, first, attempts
-    total = longest.num_warmup + longest.most if longest.least == longest.most else None
+    total = (longest.num_warmup or 0) + longest.most if len(attempts) == 1 else None
     init = partial(kernel.init, num_slots=1, labels=np.zeros(len(order), np.int32), learn=())
     example = partial(jax.eval_shape, init, x, take(laws, 0), data.likelihood)
     with (
@@ -64,8 +64,9 @@ def run(problem: Problem) -> tuple[Data, list[Posterior]]:
     ):
         phases = Phases(runs, checkpoint.journal, checkpoint.report, len(order))
         for attempt in attempts:
-            bar.set_description("warm-up")
-            states = phases.warm_up(first, attempt.num_warmup, num_chains)
+            if attempt.num_warmup is not None:
+                bar.set_description("warm-up")
+                states = phases.warm_up(first, attempt.num_warmup, num_chains)
             bar.set_description("sampling")
             states, samples, converged = phases.converge(states, attempt, num_chains)
             if converged or not longest.is_affordable(runs.cost.working):

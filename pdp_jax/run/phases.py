@@ -83,8 +83,8 @@ class Phases:
 
         A run that grows long gives its first samples to the warm-up, which is kept at a quarter.
         """
-        num_warmup, least, _, thin = attempt
-        states, every = self.sample(states, least, thin)
+        num_warmup, thin = attempt.num_warmup or 0, attempt.thin
+        states, every = self.sample(states, attempt.least, thin)
         samples = every
         while not (converged := diagnostics.converged(samples.info, group)):
             more = min(every.length // 2, attempt.cap(self._runs.cost.working) - every.length)

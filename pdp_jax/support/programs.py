@@ -9,10 +9,11 @@ import hashlib
 import inspect
 import os
 import pickle
+import secrets
 import sys
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -56,11 +57,13 @@ def _is_storable(arguments: tuple[Any, ...], static: dict[str, Hashable]) -> boo
     return own and usual and jax.process_count() == 1
 
 
-def _compile(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+def _compile(
+    lowered: jax.stages.Lowered, options: dict[str, Any] | None = None
+) -> jax.stages.Compiled:
     """On another thread, so that Ctrl-C need not wait for it."""
     pool = ThreadPoolExecutor(1)
     try:
-        return pool.submit(lowered.compile).result()
+        return pool.submit(lowered.compile, options).result()
     finally:
         pool.shutdown(wait=False)
 
@@ -101,15 +104,12 @@ class Program[Result]:
 
     def compiled(self, *arguments: Any, **static: Hashable) -> jax.stages.Compiled:
         """The program for arguments of these types."""
-
-        def compile_anew() -> jax.stages.Compiled:
-            return _compile(self._jitted.lower(*arguments, **static))
-
+        lower = partial(self._jitted.lower, *arguments, **static)
         if not _is_storable(arguments, static):
-            return compile_anew()
+            return _compile(lower())
         key = self._key(arguments, static)
         if not (held := _loaded(key)):
-            held.append(_stored(key, compile_anew))
+            held.append(_stored(key, lower))
         return held[0]
 
     def _key(self, arguments: tuple[Any, ...], static: dict[str, Hashable]) -> str:
@@ -120,11 +120,15 @@ class Program[Result]:
         return repr((_origin(), settings, name, sorted(static.items()), structure, types))
 
 
-def _stored(key: str, compile_anew: Callable[[], jax.stages.Compiled]) -> jax.stages.Compiled:
+def _stored(key: str, lower: Callable[[], jax.stages.Lowered]) -> jax.stages.Compiled:
     if (folder := store.folder()) is None:
-        return compile_anew()
+        return _compile(lower())
     content = store.read(folder, key)
     if content is None or (compiled := _load(content)) is None:
-        compiled = compile_anew()
+        # A program that comes out of JAX's own cache serialises without its machine code. A new
+        # value for an option that these programs never use keeps that cache from answering.
+        compiled = _compile(
+            lower(), {"xla_cpu_collective_timeout_seconds": 1 + secrets.randbits(30)}
+        )
         store.write(folder, key, pickle.dumps(serialize_executable.serialize(compiled)))
     return compiled
