@@ -223,8 +223,8 @@ def test_collapsed_with_learned_r(slots):
 @pytest.mark.slow
 def test_collapsed_agrees_with_fit_when_everything_is_learned():
     def model(x):
-        r = numpyro.sample("r", dist.TruncatedNormal(1.0, 0.5, low=-1.0, high=3.0))
-        alpha = numpyro.sample("alpha", dist.LogNormal(0.0, 1.5))
+        r = numpyro.sample("r", dist.TruncatedNormal(1.0, 0.2, low=-1.0, high=3.0))
+        alpha = numpyro.sample("alpha", dist.LogNormal(-2.0, 1.0))
         z = numpyro.sample("z", PoweredDirichletProcess(alpha, r, len(x)))
         numpyro.sample("x", Collapsed(Gaussian(), z), obs=x)
 
