@@ -23,12 +23,13 @@ lazy from pdp_jax.storage import archive
 def _quality(fit: FitResult) -> dict[str, float | None]:
     if fit.method == "variational":
         return {"elbo": fit.elbo, "certainty": fit.certainty.mean(dtype=np.float64)}
+    rhat = max(fit.rhat[name] for name in JUDGED)
     return {
         "log_likelihood": fit.posterior["log_likelihood"].mean(dtype=np.float64),
         "certainty": fit.certainty.mean(),
-        "rhat": max(fit.rhat[name] for name in JUDGED),
+        "rhat": rhat,
         "ess": min(fit.ess[name] for name in JUDGED),
-        "converged": max(fit.rhat[name] for name in JUDGED) <= MAX_RHAT,
+        "converged": rhat <= MAX_RHAT,
     }
 
 
