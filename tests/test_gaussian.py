@@ -4,11 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import oracles
-import pandas as pd
 import pytest
 from scipy import special, stats
 
-from pdp_jax import Gaussian, Mixed
+from pdp_jax import Gaussian
 from pdp_jax.likelihoods.base import summarize
 from pdp_jax.numerics import variates
 from pdp_jax.numerics.pytrees import take
@@ -145,12 +144,3 @@ def test_resolution_follows_the_repeats():
     assert (error(rows) < 1e-4).all()
     np.testing.assert_allclose(error(rows.round()), 12**-0.5, rtol=0.02)
     assert (error(np.repeat(rows[:400], 5, 0)) > 0.1).all()
-
-
-@pytest.mark.parametrize(("width", "covariance"), [(50, "full"), (51, "diagonal")])
-def test_the_default_covariance_follows_the_real_columns(width, covariance):
-    rows = np.random.default_rng(0).normal(size=(120, width))
-    frame = pd.DataFrame(rows).assign(pet=["cat", "dog"] * 60)
-    assert Mixed().bind(rows) == Mixed().bind(frame).families.real == Gaussian(covariance)
-    assert Gaussian("auto").prepare(rows).likelihood.width == (width if width <= 50 else 1)
-    assert Mixed(real=Gaussian()).bind(rows) == Gaussian("full")

@@ -81,7 +81,7 @@ def _add_numbers(parser: argparse.ArgumentParser, needs_out: bool = True) -> Non
     add("--student-t", action="store_true", help="heavy-tailed clusters; default: Gaussian")
     add(
         "--covariance",
-        choices=["auto", "full", "diagonal"],
+        choices=["auto", "full", "diagonal", "reduced"],
         default="auto",
         help="default: auto, which is full up to 50 real columns",
     )

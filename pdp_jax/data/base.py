@@ -59,9 +59,9 @@ class Data[Encoded, Arranged, Model](ABC):
         """What puts a log density of all the rows, or of their `observed` cells, in their units."""
         return 0.0
 
-    def log_jacobians(self, x: Encoded) -> np.ndarray | float:
-        """The same for each of some encoded rows."""
-        return 0.0
+    def to_score(self, X: Rows) -> tuple[Encoded, np.ndarray | float]:
+        """New rows encoded, and what makes their log densities those of `X`."""
+        return self.encode(X), 0.0
 
     def settled(self, labels: np.ndarray, certainty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A summary partition and its certainty, as users get them."""

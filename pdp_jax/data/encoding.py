@@ -89,26 +89,35 @@ class SideBySide(Columns):
     unused: dict[str, str]
     size: int
 
-    def _cut(self, x: np.ndarray) -> Iterator[tuple[Columns, np.ndarray, np.ndarray]]:
+    def _cut(self, x: np.ndarray) -> Iterator[tuple[Columns, np.ndarray]]:
         blocks = np.split(x, np.cumsum(self.widths)[:-1], 1)
-        return zip(self.parts, self.places, blocks, strict=True)
+        return zip(self.parts, blocks, strict=True)
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         pairs = zip(self.parts, self.places, strict=True)
         return np.hstack([part.encode(rows[:, places]) for part, places in pairs])
 
-    def restore(self, x: np.ndarray) -> np.ndarray:
-        rows = np.full((len(x), self.size), np.nan)
-        for part, places, own in self._cut(x):
-            rows[:, places] = part.restore(own)
+    def _joined(self, blocks: list[np.ndarray]) -> np.ndarray:
+        rows = np.full((len(blocks[0]), self.size), np.nan)
+        rows[:, np.concatenate(self.places)] = np.hstack(blocks)
         return rows
+
+    def restore(self, x: np.ndarray) -> np.ndarray:
+        return self._joined([part.restore(own) for part, own in self._cut(x)])
+
+    def simulate(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._joined([part.simulate(own, rng) for part, own in self._cut(x)])
+
+    def log_remainders(self, rows: np.ndarray) -> np.ndarray:
+        pairs = zip(self.parts, self.places, strict=True)
+        return np.sum([part.log_remainders(rows[:, places]) for part, places in pairs], 0)
 
     @property
     def log_jacobian(self) -> float:
         return sum(part.log_jacobian for part in self.parts)
 
     def log_jacobians(self, x: np.ndarray) -> np.ndarray:
-        return np.sum([part.log_jacobians(own) for part, _, own in self._cut(x)], 0)
+        return np.sum([part.log_jacobians(own) for part, own in self._cut(x)], 0)
 
     @property
     def dropped(self) -> dict[str, str]:

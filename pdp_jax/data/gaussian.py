@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pdp_jax.data.principal import Principal
 from pdp_jax.data.resolution import error_variance
 from pdp_jax.data.standardize import Standardized, Weighted, standardize
 from pdp_jax.likelihoods import hierarchical
@@ -40,8 +41,10 @@ class Gaussian:
     given value may be a sampled one.
 
     Args:
-        covariance: "full", or "diagonal" for independent columns, each with its own
-            one-dimensional InverseWishart(nu, scale[d, d]). "auto" is "full" up to 50 columns.
+        covariance: "full"; or "diagonal" for independent columns, each with its own
+            one-dimensional InverseWishart(nu, scale[d, d]). Or "reduced": full along 20 principal
+            axes, with a remainder that all clusters share; it takes no `mean`, `scale` or
+            `resolution`. "auto" is "full" up to 50 columns, and above that "reduced" if it can be.
         mean: A number, or one for each column.
         kappa: Above 0. The squared ratio of a cluster's width to the spread of the clusters.
         nu: Degrees of freedom: above D - 1 for a full covariance, above 0 for a diagonal one.
@@ -58,7 +61,7 @@ class Gaussian:
 
     takes_gaps: ClassVar[bool] = True
 
-    covariance: Literal["full", "diagonal", "auto"] = "full"
+    covariance: Literal["full", "diagonal", "reduced", "auto"] = "full"
     mean: ArrayLike | None = None
     kappa: float | None = None
     nu: float | None = None
@@ -66,7 +69,9 @@ class Gaussian:
     resolution: ArrayLike | None = None
 
     def __post_init__(self) -> None:
-        checks.choice("covariance", self.covariance, ("full", "diagonal", "auto"))
+        checks.choice("covariance", self.covariance, ("full", "diagonal", "reduced", "auto"))
+        if self.covariance == "reduced" and self._describes_columns:
+            raise ValueError("covariance='reduced' takes no mean, scale or resolution")
         for name in ("kappa", "nu"):
             if (value := getattr(self, name)) is not None and not is_traced(value):
                 checks.scalar(name, value, "finite and positive")
@@ -79,21 +84,33 @@ class Gaussian:
         given = (jnp.asarray(value) for value in (self.mean, self.scale) if value is not None)
         return next((len(value) for value in given if value.ndim), None)
 
+    @property
+    def _describes_columns(self) -> bool:
+        return any(value is not None for value in (self.mean, self.scale, self.resolution))
+
     def _suited(self, num_columns: int) -> Self:
         """With "auto" settled. A full covariance costs the cube of the number of columns."""
         if self.covariance != "auto":
             return self
-        wide = num_columns > _MAX_AUTO_FULL_COLUMNS
-        return replace(self, covariance="diagonal" if wide else "full")
+        if num_columns <= _MAX_AUTO_FULL_COLUMNS:
+            return replace(self, covariance="full")
+        return replace(self, covariance="diagonal" if self._describes_columns else "reduced")
 
     def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
         """Return the (N, D) rows standardised, the likelihood in those units, and the encoding."""
         rows = rows if is_traced(rows) else np.asarray(rows, np.float64)
-        return self._suited(rows.shape[1])._prepare(rows, names)
+        names = names or [str(column) for column in range(rows.shape[1])]
+        family = self._suited(rows.shape[1])
+        columns = family._columns(rows, names)
+        if family.covariance != "reduced":
+            return family._encoded(rows, columns)
+        principal = Principal.of(rows, columns)
+        y, full = principal.project(rows), replace(self, covariance="full")
+        x, likelihood, inner = full._encoded(y, principal.scaling)
+        return Prepared(x, likelihood, principal.replace(inner=inner))
 
-    def _prepare(self, rows: np.ndarray, names: Sequence[str] | None) -> Prepared:
+    def _encoded(self, rows: np.ndarray, columns: Standardized) -> Prepared:
         full = self.covariance == "full"
-        columns = self._columns(rows, names or [str(column) for column in range(rows.shape[1])])
         x = rows if is_traced(rows) else columns.encode(rows)
         size = x.shape[1]
         width = size if full else 1
@@ -208,8 +225,8 @@ class StudentT(Gaussian):
         if not 2 < checks.scalar("df", self.df) <= _MAX_DF:
             raise ValueError(f"df must be above 2 and at most {_MAX_DF}; got {self.df}")
 
-    def prepare(self, rows: np.ndarray, names: Sequence[str] | None = None) -> Prepared:
-        """As for `Gaussian`, with one more encoded column for the unknown w."""
-        x, likelihood, columns = super().prepare(rows, names)
+    def _encoded(self, rows: np.ndarray, columns: Standardized) -> Prepared:
+        """With one more column, for the unknown w."""
+        x, likelihood, _ = super()._encoded(rows, columns)
         heavy = HeavyWishart(**vars(likelihood), df=_on_device(self.df, x.dtype))
         return Prepared(jnp.asarray(Weighted.blank(x)), heavy, Weighted(**vars(columns)))

@@ -88,7 +88,7 @@ class Mixed(_OfTables):
     Args:
         columns: "real", "categorical" or "count" for any column, by name or, in an array, position.
         real: A `Gaussian` or a `StudentT`, for the real columns together. By default their
-            covariance is full up to 50 of them, and diagonal above.
+            covariance is full up to 50 of them, and reduced above.
         categorical: For the categorical columns.
         count: For the counts.
 

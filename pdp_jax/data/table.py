@@ -135,8 +135,9 @@ class Table(Data[np.ndarray, np.ndarray, Likelihood]):
             return sum(self.columns.log_jacobians(self.read(b)).sum() for b in self._blocks())
         return self.num_rows * self.columns.log_jacobian
 
-    def log_jacobians(self, x: np.ndarray) -> np.ndarray:
-        return self.columns.log_jacobians(x)
+    def to_score(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
+        x = self.columns.encode(rows := self.rows(X))
+        return x, self.columns.log_jacobians(x) + self.columns.log_remainders(rows)
 
     def arranged(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x = np.asarray(self.x)[order]

@@ -78,7 +78,7 @@ def sweep(
         scores = jnp.where(sizes[:, None] > 0, log_likelihood(rows), -jnp.inf)
         fit = jnp.exp(scores - scores.max(0))
         joint = fit * weights(forward, own, stretch)
-        return variates.categorical(u, joint), joint.sum(0), fit
+        return variates.categorical(u, joint), variates.total(joint), fit
 
     stretch = jnp.asarray(stretch_of(law, num_points))
     forward = _prior_weights(law, assignment)
@@ -89,7 +89,7 @@ def sweep(
         proposal = Assignment.of(new, num_slots)
         reverse = _prior_weights(law, proposal)
         inputs = fits, *blocks(new, stretch)
-        reverse_totals = lax.map(lambda a: (a[0] * weights(reverse, *a[1:])).sum(0), inputs)
+        reverse_totals = lax.map(lambda a: variates.total(a[0] * weights(reverse, *a[1:])), inputs)
         # The likelihood cancels between the posterior and the proposals, except in their totals.
         odds = weight_of(reverse, new, labels) / flat(reverse_totals)
         odds /= weight_of(forward, labels, new) / flat(totals)

@@ -36,9 +36,17 @@ class Columns(Pytree):
         """(N,) the same for the cells that each encoded row has."""
         return np.full(x.shape[0], self.log_jacobian)
 
+    def log_remainders(self, rows: np.ndarray) -> np.ndarray:
+        """(N,) what to add to that for any part of the user's rows that `encode` leaves out."""
+        return np.zeros(len(rows))
+
     def restore(self, x: np.ndarray) -> np.ndarray:
         """The inverse of `encode`."""
         return x
+
+    def simulate(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`restore`, with a draw of any part that `encode` leaves out."""
+        return self.restore(x)
 
     @property
     def dropped(self) -> dict[str, str]:

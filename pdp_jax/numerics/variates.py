@@ -83,6 +83,11 @@ def integer(u: Array, stop: Array | int) -> Array:
     return jnp.minimum((u * stop).astype(jnp.int32), stop - 1)
 
 
+def total(weights: Array) -> Array:
+    """The sum along the first axis. A short one is written out, so that it fuses with its terms."""
+    return weights.sum(0) if len(weights) > _MAX_UNROLLED else reduce(lax.add, jnp.unstack(weights))
+
+
 def categorical(u: Array, weights: Array) -> Array:
     """Indices along the first axis, drawn in proportion to non-negative `weights`."""
     size = len(weights)
@@ -109,7 +114,7 @@ def _descend(u: Array, weights: Array) -> tuple[Array, Array]:
         member, u = _descend(u, jnp.take_along_axis(groups, group[None, None], 0)[0])
         return group * width + member, u
     rows = jnp.unstack(weights)
-    left = u * reduce(lax.add, rows)
+    left = u * total(weights)
     index, share = jnp.zeros(left.shape, jnp.int32), left
     for i, weight in enumerate(rows):
         reached = (weight > 0) & (left >= 0)

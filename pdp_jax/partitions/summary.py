@@ -1,9 +1,9 @@
 """One partition to stand for many draws: their majority vote.
 
 Each drawn cluster stands for the summary cluster that it shares most rows with, and each row takes
-the label that most draws give it. Votes from several starts are compared by their expected
-variation of information (Wade and Ghahramani, 2018). Minimising that loss itself would join
-clusters whose border is uncertain, and leave rows on a border alone.
+the label that most draws give it. The expected variation of information (Wade and Ghahramani, 2018)
+joins clusters that the draws divide in different ways, and chooses among several starts. Moving
+single rows by that loss would wear down clusters whose border is uncertain, and leave rows alone.
 
 With phi(n) = n log n, N times the variation of information between partitions c and z is
 
@@ -70,7 +70,34 @@ class _Ballot:
         shared = _phi(self.table(labels).data).sum() / self.num_draws
         return float(_phi(np.bincount(labels, self.weights)).sum() - 2 * shared)
 
-    def vote(self, labels: np.ndarray) -> np.ndarray:
+    def settle(self, labels: np.ndarray) -> np.ndarray:
+        """Vote, and join clusters where that lowers the loss, until neither changes anything."""
+        for _ in range(_MAX_PASSES):
+            labels = np.unique(self._vote(labels), return_inverse=True)[1]
+            if (joined := self._join(labels)) is None:
+                break
+            labels = joined
+        return labels
+
+    def _join(self, labels: np.ndarray) -> np.ndarray | None:
+        """Join the disjoint pairs of clusters that lower the loss most."""
+        table = self.table(labels).toarray()
+        sizes, found = table.sum(1) / self.num_draws, []
+        for first, row in enumerate(table):
+            # Only the drawn clusters that the first one meets can gain from a join.
+            own, others = row[row > 0], table[first + 1 :, row > 0]
+            together = (_phi(others + own) - _phi(others)).sum(1) - _phi(own).sum()
+            size, other_sizes = sizes[first], sizes[first + 1 :]
+            apart = _phi(other_sizes + size) - _phi(other_sizes) - _phi(size)
+            found.append(apart - 2 * together / self.num_draws)
+        pairs, changes = np.transpose(np.triu_indices(len(table), 1)), np.concatenate(found)
+        target, touched = np.arange(len(table)), np.zeros(len(table), bool)
+        for pair in pairs[np.argsort(changes)[: np.sum(changes < -1e-9)]]:
+            if not touched[pair].any():
+                target[pair[1]], touched[pair] = pair[0], True
+        return target[labels] if touched.any() else None
+
+    def _vote(self, labels: np.ndarray) -> np.ndarray:
         """Vote until no label changes. No round lowers the backing, and a tie keeps the label."""
         for _ in range(_MAX_PASSES):
             used, labels = np.unique(labels, return_inverse=True)
@@ -104,7 +131,7 @@ def summarize_draws(
     grouped = draws[:, first]
     ballot = _Ballot(grouped, np.bincount(group).astype(np.float64))
     candidates = sorted(grouped[:: -(-len(draws) // _NUM_CANDIDATES)], key=ballot.loss)
-    votes = [*map(ballot.vote, candidates[:_NUM_STARTS]), np.zeros_like(first)]
+    votes = [*map(ballot.settle, candidates[:_NUM_STARTS]), np.zeros_like(first)]
     labels = min(votes, key=ballot.loss)[group]
     labels = largest_first(labels if rows is None else agree_on_copies(labels, rows))
 

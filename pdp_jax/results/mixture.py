@@ -117,8 +117,8 @@ class Predictions(ABC):
 
     def score_samples(self, X: Rows) -> np.ndarray:
         """(M,) posterior predictive log density in the data's units, new clusters included."""
-        x = self._data.encode(X)
-        return self._predictive.log_density(x) + self._data.log_jacobians(x)
+        x, shift = self._data.to_score(X)
+        return self._predictive.log_density(x) + shift
 
     def _imputed(self, x: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         return cast(TablePredictive, self._predictive).impute(x, rng)
@@ -130,7 +130,7 @@ class Predictions(ABC):
         if not getattr(data.family, "takes_gaps", False):
             raise ValueError("sample needs a likelihood that takes missing cells")
         labels, x = self._imputed(data.columns.encode(blank), rng)
-        return data.cells(data.columns.restore(x)), labels
+        return data.cells(data.columns.simulate(x, rng)), labels
 
     def impute(self, X: Rows, num_draws: int = 100, seed: int = 0) -> Imputation:
         """Draw the missing cells of each row, given its other cells and that it joins a cluster."""
@@ -141,7 +141,7 @@ class Predictions(ABC):
         guesses, sd = rows.copy(), np.zeros_like(rows)
         if len(own := np.flatnonzero(gaps.any(1))):
             x = data.columns.encode(rows[own])
-            drawn = [data.columns.restore(self._imputed(x, rng)[1]) for _ in range(count)]
+            drawn = [data.columns.simulate(self._imputed(x, rng)[1], rng) for _ in range(count)]
             draws[:, own] = values = np.where(gaps[own], drawn, rows[own])
             means, spreads = values.mean(0), values.std(0, ddof=1)
             for column, levels in enumerate(data.levels):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pdp_jax.run.problem import Problem
 
-_BRIEF, _FULL, _LEAST = 40, 400, 24
+_BRIEF, _FULL, _LEAST = 40, 400, 16
 _BRIEF_CAP = 135
 _CAP = 6400
 _BUDGET = 10**9  # The numbers that the steps of one chain may work on, before it is given up.
@@ -54,7 +54,7 @@ def plan(problem: Problem, share: float, large: bool) -> tuple[int, list[Attempt
     samples = problem.count("num_samples", max(40, _FULL * shrink))
     if problem.options["num_warmup"] is not None or problem.options["num_samples"] is not None:
         return chains, [attempt(warmup, samples, samples)]
-    brief = max(_LEAST, int(_BRIEF * shrink))
+    brief = max(_LEAST, round(_BRIEF * shrink ** (1 / 3)))
     cap = max(int(_CAP * min(1, share)), 2 * samples)
     first = attempt(brief, brief, max(int(_BRIEF_CAP * shrink), 3 * brief // 2))
     # A fresh start is worth its time only if its warm-up is far longer than the first.

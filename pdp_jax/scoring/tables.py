@@ -145,10 +145,10 @@ class TableScorer:
         points = np.random.default_rng(0).choice(data.num_rows, count, replace=False)
         x = data.read(points)
         if soft and soft.batched:  # Among so many rows, one has no effect on its own density.
-            return self.predictive.log_density(x)[None] + data.log_jacobians(x)
+            return self.predictive.log_density(x)[None] + data.columns.log_jacobians(x)
         draws = self._found.pooled().spaced(int(np.clip(2**22 // (count * width**2), 16, 128)))
         logs = _left_out(data.x, draws, points, num_slots=slots_for(draws.labels, 32))
-        return np.asarray(logs, np.float64) + data.log_jacobians(x)
+        return np.asarray(logs, np.float64) + data.columns.log_jacobians(x)
 
     def log_likelihoods(self) -> Array:
         draws = self._found.draws[0]

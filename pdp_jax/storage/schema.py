@@ -7,7 +7,7 @@ kind, or a new field whose class has a default for it, needs no new version; any
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pdp_jax.data import encoding, gaussian, mixed, posterior, standardize, words
+from pdp_jax.data import encoding, gaussian, mixed, posterior, principal, standardize, words
 from pdp_jax.data.documents import Documents
 from pdp_jax.data.schema import Schema
 from pdp_jax.data.table import Table
@@ -72,6 +72,7 @@ KINDS = {
     "plain columns": Kind(base.Columns, ""),
     "scaled columns": Kind(standardize.Standardized, _SCALING),
     "scaled columns and weight": Kind(standardize.Weighted, _SCALING),
+    "principal axes": Kind(principal.Principal, "outer axes variances noise inner"),
     "category columns": Kind(encoding.Indicators, "names levels"),
     "count columns": Kind(encoding.Tallies, "names unit"),
     "mixed columns": Kind(encoding.SideBySide, "parts places widths unused size"),

@@ -57,13 +57,14 @@ def _is_storable(arguments: tuple[Any, ...], static: dict[str, Hashable]) -> boo
     return own and usual and jax.process_count() == 1
 
 
-def _compile(
-    lowered: jax.stages.Lowered, options: dict[str, Any] | None = None
-) -> jax.stages.Compiled:
+def _compile(lowered: jax.stages.Lowered, **options: int) -> jax.stages.Compiled:
     """On another thread, so that Ctrl-C need not wait for it."""
+    if jax.default_backend() == "cpu" and not jax.config.values["jax_disable_most_optimizations"]:
+        # Hundreds of small loops compile sooner at LLVM's first level, and run no slower.
+        options["xla_backend_optimization_level"] = 1
     pool = ThreadPoolExecutor(1)
     try:
-        return pool.submit(lowered.compile, options).result()
+        return pool.submit(lowered.compile, options or None).result()
     finally:
         pool.shutdown(wait=False)
 
@@ -127,8 +128,6 @@ def _stored(key: str, lower: Callable[[], jax.stages.Lowered]) -> jax.stages.Com
     if content is None or (compiled := _load(content)) is None:
         # A program that comes out of JAX's own cache serialises without its machine code. A new
         # value for an option that these programs never use keeps that cache from answering.
-        compiled = _compile(
-            lower(), {"xla_cpu_collective_timeout_seconds": 1 + secrets.randbits(30)}
-        )
+        compiled = _compile(lower(), xla_cpu_collective_timeout_seconds=1 + secrets.randbits(30))
         store.write(folder, key, pickle.dumps(serialize_executable.serialize(compiled)))
     return compiled
