@@ -7,11 +7,13 @@ from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from pdp_jax.data.posterior import Posterior
 from pdp_jax.gibbs import GibbsInfo
 from pdp_jax.numerics.pytrees import take
+from pdp_jax.partitions.summary import variation_of_information
 from pdp_jax.support.notices import ClusterLimitWarning, ConvergenceWarning, warn
 
 MAX_RHAT = 1.2
 JUDGED = ("num_clusters", "log_joint")
 _GOOD_RHAT, _GOOD_ESS = 1.1, 100
+_SHARP_NATS = 0.25
 _STEADY = 0.03  # A standard deviation of the number of clusters, as a share of its mean.
 
 
@@ -58,6 +60,15 @@ def _is_good(info: GibbsInfo) -> bool:
         and ess(counts) >= _GOOD_ESS * variation**2
         and ess(log_joint) >= min(_GOOD_ESS / 2, log_joint.size / 3)
     )
+
+
+def is_sharp(draws: np.ndarray) -> bool:
+    """Whether each chain's first and last of (chains, samples, N) draws are nearly one partition.
+
+    Where rows pass freely between clusters, a brief run can look settled in one of several modes.
+    """
+    distances = [variation_of_information(chain[0], chain[-1]) for chain in draws]
+    return bool(np.mean(distances) < _SHARP_NATS)
 
 
 def check_limit(num_clusters: np.ndarray, max_clusters: int | None, where: str) -> None:

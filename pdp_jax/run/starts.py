@@ -10,9 +10,10 @@ from scipy.cluster import hierarchy, vq
 from scipy.special import xlogy
 lazy from sklearn.impute import KNNImputer
 
-_MAX_SAMPLE = 4000
+_SAMPLES = (4000, 10_000)
+_ROWS_PER_PIECE = 16  # With fewer, a sample misses some clusters and joins others.
 _MAX_DONORS = 1000
-_MAX_PIECES = 500
+_MAX_PIECES = 1000
 _MAX_COLUMNS = 20
 
 
@@ -22,17 +23,20 @@ def pieces(x: np.ndarray, max_clusters: int | None, rng: np.random.Generator) ->
     The tree is cut where round clusters of one size score best. That cuts long or wide clusters
     into many pieces, so pieces that one Gaussian fits are then joined again.
     """
-    chosen = rng.permutation(len(x))[:_MAX_SAMPLE]
+    chosen = rng.permutation(len(x))
     x = _filled(x.astype(np.float64), chosen[:_MAX_DONORS])
     if x.shape[1] > _MAX_COLUMNS:
         some = x[chosen[:1000]]
         x = x @ np.linalg.svd(some - some.mean(0), full_matrices=False)[2][:_MAX_COLUMNS].T
-    sample = np.unique(x[chosen], axis=0)
-    most = min(len(sample) // 3, _MAX_PIECES, max_clusters or _MAX_PIECES)
-    if most < 2:
-        return np.zeros(len(x), np.int32)
-    tree = hierarchy.ward(sample)
-    count = 2 + int(np.argmax(_scores(tree, sample.shape[1])[1:most]))
+    for size in _SAMPLES:
+        sample = np.unique(x[chosen[:size]], axis=0)
+        most = min(len(sample) // 3, _MAX_PIECES, max_clusters or _MAX_PIECES)
+        if most < 2:
+            return np.zeros(len(x), np.int32)
+        tree = hierarchy.ward(sample)
+        count = 2 + int(np.argmax(_scores(tree, sample.shape[1])[1:most]))
+        if size >= min(len(x), _ROWS_PER_PIECE * count):
+            break
     groups = hierarchy.fcluster(tree, count, "maxclust")
     members = [sample[groups == group] for group in np.unique(groups)]
     means = np.stack([rows.mean(0) for rows in members])
