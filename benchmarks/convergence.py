@@ -19,13 +19,20 @@ SHAPES = {
 }
 
 
+def _ari(truth, labels):
+    """Of several true labellings, in which 0 marks noise, the one that agrees best counts."""
+    if truth.ndim == 1:
+        return adjusted_rand_score(truth, labels)
+    return max(adjusted_rand_score(own[own > 0], labels[own > 0]) for own in truth.T)
+
+
 def _report(rows, truth, **options):
     with warnings.catch_warnings(record=True, action="always") as caught:
         result = pdp_jax.fit(rows, progress=False, **options)
     found = {
         "seconds": result.seconds,
         "clusters": result.num_clusters,
-        "ari": adjusted_rand_score(truth, result.labels),
+        "ari": _ari(truth, result.labels),
         "warns": any(w.category is pdp_jax.ConvergenceWarning for w in caught),
     }
     if result.method == "gibbs":
@@ -61,11 +68,13 @@ def million():
 
 
 def suite():
-    """SUITE names a folder of tables *.csv.gz, with columns x0, x1, ... and label0."""
+    """SUITE names a folder of tables *.csv.gz, with columns x0, x1, ... and label0, ..."""
     reports = {}
     for path in sorted(Path(os.environ["SUITE"]).glob("*.csv.gz")):
         table = pd.read_csv(path)
-        reports[path.name] = _report(table.filter(regex=r"^x\d").to_numpy(), table["label0"])
+        rows = table.filter(regex=r"^x\d").to_numpy()
+        reports[path.name] = _report(rows, table.filter(regex=r"^label\d").to_numpy())
         print(path.name, reports[path.name], flush=True)
     table = pd.DataFrame(reports.values())
-    print(f"{table['warns'].sum()} of {len(table)} warn; median {table['seconds'].median():.1f} s")
+    print(f"{table['warns'].sum()} of {len(table)} warn; mean ARI {table['ari'].mean():.3f}")
+    print(f"Median {table['seconds'].median():.1f} s, with compilation")

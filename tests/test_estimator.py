@@ -32,7 +32,7 @@ def model():
 @pytest.fixture
 def one_height(monkeypatch):
     """Pad small tables as BASE is padded, so that all of one width share a program."""
-    monkeypatch.setattr(driver, "padded_size", lambda num_rows, *_: max(num_rows, 320))
+    monkeypatch.setattr(driver, "padded_size", lambda num_rows, *_: max(num_rows, 512))
 
 
 @pytest.mark.slow

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 from test_fit import BASE
 from test_storage import assert_same
 
-from pdp_jax import ConvergenceWarning, fit, sweep
+from pdp_jax import ConvergenceWarning, datasets, fit, sweep
 from pdp_jax.gibbs import GibbsInfo
-from pdp_jax.run import diagnostics, driver, lengths
+from pdp_jax.run import diagnostics, driver, lengths, starts
 
 FIVE = np.array([[0, 0], [1, 0], [0, 1], [1, 1], [2, 0.5]])
 
@@ -31,6 +32,17 @@ def never_good(monkeypatch):
 
 def test_easy_data_stop_early():
     assert total(fit(BASE + 100 * (BASE > 4))) < 200
+
+
+@pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
+def test_a_brief_run_is_not_trusted_where_rows_pass_between_clusters(never_good, monkeypatch):
+    monkeypatch.setattr(diagnostics, "converged", lambda *_: True)
+    assert total(fit(BASE)) == 30 and total(fit(five_blobs(3, 0))) == 30 + 60
+
+
+def test_the_start_finds_hundreds_of_clusters():
+    rows, truth = datasets.blobs(12_000, num_clusters=400)
+    assert adjusted_rand_score(truth, starts.pieces(rows, None, np.random.default_rng(0))) > 0.99
 
 
 def test_a_given_length_is_kept():

@@ -99,9 +99,11 @@ def test_classes_that_are_not_gaussian_get_a_few_pure_clusters():
     assert result.num_clusters <= 6 and adjusted_rand_score(truth, result.labels) >= 0.48
 
 
-def test_full_covariance_on_wide_data():
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_other_covariances_on_wide_data(covariance):
     rows, truth = _distant(100, 20)
-    assert adjusted_rand_score(truth, fit(rows, likelihood=Gaussian("full")).labels) == 1
+    result = fit(rows, likelihood=Gaussian(covariance), num_warmup=48, num_samples=40)
+    assert adjusted_rand_score(truth, result.labels) == 1
 
 
 def test_a_coin_flip_column():

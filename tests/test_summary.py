@@ -38,6 +38,12 @@ def test_clusters_stay_apart_while_their_borders_slide():
     assert len(sizes) == 6 and sizes.min() > 75
 
 
+def test_a_cluster_that_every_draw_divides_differently_is_one():
+    rng, truth = np.random.default_rng(0), np.repeat([0, 1], 100)
+    cores = rng.random((60, 200)) < np.tile(np.linspace(0.2, 0.8, 100), 2)
+    assert summarize_draws(2 * truth + cores).labels.tolist() == truth.tolist()
+
+
 def test_chains_that_divide_a_cluster_differently_leave_it_uncertain():
     whole, divided = np.repeat([0, 0, 1], 20), np.repeat([0, 2, 1], [21, 19, 20])
     labels, certainty = summarize_draws(np.array([whole] * 6 + [divided] * 4), doubtful=True)

@@ -46,6 +46,17 @@ def test_the_density_is_that_of_the_decoded_gaussian(family):
     np.testing.assert_allclose(unit.logpdf(x[:, :20]) + shift, expected, rtol=1e-8)
 
 
+def test_a_row_with_too_few_cells_is_not_placed():
+    rows = embeddings(200)[0]
+    columns, new = Gaussian("reduced").prepare(rows).columns, rows[:3].copy()
+    new[0], new[1, 5:], new[2, :12] = np.nan, np.nan, np.nan
+    x = columns.encode(new)
+    assert np.isnan(x[:2]).all() and np.abs(x[2] - columns.encode(rows[2:3])).max() < 0.2
+    shift = columns.log_jacobians(x) + columns.log_remainders(new)
+    alone = stats.norm(rows.mean(0), rows.std(0)).logpdf(new[1])[:5].sum()
+    np.testing.assert_allclose(shift[:2], [0, alone], atol=0.2)
+
+
 @pytest.mark.parametrize("shape", [(1, 60), (3, 501), (40, 60)])
 def test_few_rows_or_a_low_rank_give_finite_rows(shape):
     rng = np.random.default_rng(0)

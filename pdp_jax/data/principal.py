@@ -67,10 +67,12 @@ class Principal(Columns):
         return self.inner.encode(self.project(rows))
 
     def project(self, rows: np.ndarray) -> np.ndarray:
-        """(N, Q) the y of each row, or NaN if it is all gaps."""
+        """(N, Q) the y of each row, or NaN if it has too few cells to place it."""
         z = self.outer.encode(rows)
-        blank = np.isnan(z).all(1, keepdims=True)
-        return np.where(blank, np.nan, self._filled(z) @ self.axes)
+        return np.where(self._placed(z)[:, None], self._filled(z) @ self.axes, np.nan)
+
+    def _placed(self, z: np.ndarray) -> np.ndarray:
+        return (~np.isnan(z)).sum(1) >= len(self.variances)
 
     @property
     def _log_typical(self) -> float:
@@ -89,10 +91,11 @@ class Principal(Columns):
         z = self.outer.encode(rows)
         filled, seen = self._filled(z), ~np.isnan(z)
         remainders = (filled - filled @ self.axes @ self.axes.T) * seen
-        size = np.maximum(seen.sum(1) - len(self.variances), 0)
-        squares = (remainders**2).sum(1) / self.noise
-        own = self.outer.log_jacobians(z) - (squares + size * np.log(2 * np.pi * self.noise)) / 2
-        return own - self._log_typical
+        size = seen.sum(1) - len(self.variances)
+        cost = (remainders**2).sum(1) / self.noise + size * np.log(2 * np.pi * self.noise)
+        unplaced_cost = np.nansum(z**2 + np.log(2 * np.pi), 1)  # as independent standard normals
+        cost = np.where(self._placed(z), cost, unplaced_cost)
+        return self.outer.log_jacobians(z) - cost / 2 - self._log_typical
 
     def restore(self, x: np.ndarray) -> np.ndarray:
         return self.outer.restore(self.inner.restore(x) @ self.axes.T)

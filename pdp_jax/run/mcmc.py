@@ -19,6 +19,7 @@ from pdp_jax.run.problem import Problem
 from pdp_jax.support import memory
 from pdp_jax.support.notices import progress_bar
 
+_MANY_SCORES = 2**22  # Rows times clusters, above which data count as large.
 _BYTES_PER_ROW = 250  # The least that one chain works in.
 
 
@@ -39,17 +40,21 @@ def run(problem: Problem) -> tuple[Data, list[Posterior]]:
     """Sample every fit of `problem`, on the shuffled rows."""
     data, options = problem.read(), problem.options
     kernel, order, rng = data.sampler(options["moves"]), problem.order, problem.rng
-    num_chains, attempts = lengths.plan(problem, *data.effort())
-    longest = attempts[-1]
-    _require_memory(data, num_chains * problem.num_fits, longest.most, longest.thin)
+    share, large = data.effort()
+    num_chains, attempts = lengths.plan(problem, share, large)
+    _require_memory(data, num_chains * problem.num_fits, attempts[-1].most, attempts[-1].thin)
     x, features = data.arranged(order)
-    laws = take(problem.laws, np.repeat(np.arange(problem.num_fits), num_chains))
     # Every r gets the same keys, so that a sweep repeats the fits that it stands for.
     seeds = rng.integers(2**32, size=(num_chains, 2), dtype=np.uint32)
     if problem.init is None:
-        first = [starts.pieces(features, laws.max_clusters, rng), np.zeros(len(order), np.int32)]
+        pieces = starts.pieces(features, problem.laws.max_clusters, rng)
+        first = [pieces, np.zeros(len(order), np.int32)]
     else:
         first = [problem.init[order]]
+    if len(order) * int(first[0].max()) > _MANY_SCORES:
+        num_chains, attempts = lengths.plan(problem, share, large=True)
+    seeds, longest = seeds[:num_chains], attempts[-1]
+    laws = take(problem.laws, np.repeat(np.arange(problem.num_fits), num_chains))
     every_seed = np.tile(seeds, (problem.num_fits, 1))
     runs = Runs(kernel, x, data.likelihood, laws, problem.learned, every_seed)
 

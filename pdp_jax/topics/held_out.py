@@ -5,8 +5,6 @@ probabilities do not multiply to the whole. Instead a particle filter sums the u
 product over all the tokens' topics, and the result is divided by the exact normaliser.
 """
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +14,7 @@ from scipy.special import gammaln
 
 from pdp_jax.numerics import variates
 from pdp_jax.support.counts import Tokens, fingerprints, lengths
+from pdp_jax.support.programs import Program
 
 MAX_LENGTH = 20_000
 _BATCH_CELLS = 2**15
@@ -40,8 +39,13 @@ def log_normalizers(weights: np.ndarray, num_topics: int) -> np.ndarray:
     return power + log_factorials
 
 
-@partial(jax.jit, static_argnames="num_particles")
-@partial(jax.vmap, in_axes=(None, None, None, None, 0, None))
+@Program
+def _log_sums(
+    key: Array, words: Array, phi: Array, weights: Array, documents: Array, *, num_particles: int
+) -> Array:
+    return jax.vmap(lambda each: _log_sum(key, words, phi, weights, each, num_particles))(documents)
+
+
 def _log_sum(
     key: Array, words: Array, phi: Array, weights: Array, document: Array, num_particles: int
 ) -> Array:
@@ -85,6 +89,7 @@ def log_probabilities(
     size = max(1, _BATCH_CELLS // (num_particles * phi.shape[1]))
     order = np.argsort(length)
     padded = np.pad(each[order], ((-len(order) % size, 0), (0, 0)))
-    sums = [_log_sum(*shared, batch, num_particles) for batch in padded.reshape(-1, size, 3)]
+    batches = padded.reshape(-1, size, 3)
+    sums = [_log_sums(*shared, batch, num_particles=num_particles) for batch in batches]
     log_sums = np.concatenate(sums, dtype=np.float64)[-len(order) :][np.argsort(order)]
     return log_sums - log_normalizers(weights, phi.shape[1])[length]
