@@ -50,9 +50,8 @@ def test_docstring_examples(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", EXAMPLES)
 @pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
-def test_page(page, capsys, monkeypatch, request):
-    if page == "numpyro.md":
-        request.getfixturevalue("unoptimized")
+@pytest.mark.usefixtures("unoptimized")
+def test_page(page, capsys, monkeypatch):
     brief.shorten(monkeypatch.setattr)
     exec("\n".join(EXAMPLES[page]), {"__name__": __name__})
     assert capsys.readouterr().out

@@ -49,12 +49,12 @@ class Counter:
         return Cost(1, 1)
 
 
-def run(kernel, count):
+def run(kernel, count, **options):
     paces = np.array([1, 1, 2, 3], np.float32)
     seeds = np.arange(8, dtype=np.uint32).reshape(4, 2)
     runs = driver.Runs(kernel, np.zeros((3, 1)), None, SequentialLaw(paces, paces), (), seeds)
     runs.reserve(4)
-    states, reports = zip(*runs.advance(runs.start(np.zeros(3)), count), strict=True)
+    states, reports = zip(*runs.advance(runs.start(np.zeros(3)), count, **options), strict=True)
     return states[-1], jax.tree.map(lambda *parts: np.concatenate(parts), *reports)
 
 
@@ -77,3 +77,8 @@ def test_runs_stop_once_all_have_converged():
     state, reports = run(Counter(True, goal=6), 100)
     assert (state.value == 6).all() and len(reports.converged) == 6
     assert reports.converged.argmax(0).tolist() == [5, 5, 2, 1]
+
+
+def test_runs_that_are_not_growing_keep_their_slots():
+    state, reports = run(Counter(False), 8, growing=False)
+    assert state.value.tolist() == [8, 8, 16, 24] and (reports.kept["room"] == 8).all()

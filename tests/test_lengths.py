@@ -31,12 +31,13 @@ def never_good(monkeypatch):
 
 
 def test_easy_data_stop_early():
-    assert total(fit(BASE + 100 * (BASE > 4))) < 200
+    assert total(fit(BASE + 100 * (BASE > 4))) < 200 and total(fit(BASE)) <= 440
 
 
 @pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
 def test_a_brief_run_is_not_trusted_where_rows_pass_between_clusters(never_good, monkeypatch):
     monkeypatch.setattr(diagnostics, "converged", lambda *_: True)
+    lengths.plan()[1][0] = lengths.Attempt(20, 10, 15, 3, brief=True)
     assert total(fit(BASE)) == 30 and total(fit(five_blobs(3, 0))) == 30 + 60
 
 
@@ -110,6 +111,7 @@ def test_every_r_must_converge():
     assert not converged(np.tile(np.repeat(counts[:, :2], 25, 1), 2), noise)
 
 
+@pytest.mark.slow
 def test_a_sweep_marks_the_fits_that_did_not_converge():
     with pytest.warns(ConvergenceWarning):
         fits = sweep(BASE, [0.5, 1.0], init=np.arange(300) % 20, num_warmup=0, num_samples=20)

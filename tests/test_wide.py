@@ -82,7 +82,7 @@ def test_correlated_groups_with_gaps(method, tmp_path):
         filled = result.impute(rows[:50])
         assert (
             0.8
-            < ((filled.values - whole[:50]) / np.where(gaps[:50], filled.sd, 1))[gaps[:50]].std()
+            < ((filled.filled - whole[:50]) / np.where(gaps[:50], filled.sd, 1))[gaps[:50]].std()
             < 1.2
         )
         assert np.abs(result.sample(2000)[0].std(0) / spread - 1).max() < 0.2

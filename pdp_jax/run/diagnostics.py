@@ -42,10 +42,14 @@ def worst_rhat(info: GibbsInfo) -> tuple[float, str]:
     return max((rhat(np.asarray(getattr(info, name))), name) for name in JUDGED)
 
 
+def each_fit(info: GibbsInfo, group: int) -> list[GibbsInfo]:
+    """The traces of every `group` consecutive chains, which have one target."""
+    return [take(info, np.s_[i : i + group]) for i in range(0, len(info.log_joint), group)]
+
+
 def converged(info: GibbsInfo, group: int) -> bool:
     """Whether every `group` consecutive chains agree, and have enough effective samples."""
-    starts = range(0, len(info.log_joint), group)
-    return all(_is_good(take(info, np.s_[start : start + group])) for start in starts)
+    return all(map(_is_good, each_fit(info, group)))
 
 
 def _is_good(info: GibbsInfo) -> bool:

@@ -35,6 +35,7 @@ class _Leg[State](NamedTuple):
     first: np.ndarray
     length: np.ndarray
     adapt: np.ndarray
+    growing: np.ndarray
 
 
 @partial(jax.jit, static_argnums=0)
@@ -50,13 +51,14 @@ def _steps[State, Kept, X](
 ) -> tuple[Array, State, Report[Kept]]:
     """Up to `capacity` steps of a group of runs, until one runs out of slots or all converge."""
     keys = jax.random.wrap_key_data(jnp.asarray(leg.seeds), impl="threefry2x32")
-    first, length, adapt = take(leg[2:], 0)
+    first, length, adapt, growing = take(leg[2:], 0)
 
     def body(carry: _Carry[State, Kept]) -> _Carry[State, Kept]:
         done, states, reports, _ = carry
         states, report = in_batches(
             lambda run: _step(kernel, *run, x, first + done, adapt), (keys, states), batch_size
         )
+        report = report._replace(overflow=report.overflow & growing)
         reports = jax.tree.map(lambda kept, new: kept.at[:, done].set(new), reports, report)
         return done + 1, states, reports, report.overflow.any() | report.converged.all()
 
@@ -152,17 +154,18 @@ class Runs[State, Kept]:
         return self._spread(_grow, states, kernel=self.kernel, num_slots=self.num_slots)
 
     def advance(
-        self, states: State, count: int, adapt: float = 0.0
+        self, states: State, count: int, adapt: float = 0.0, growing: bool = True
     ) -> Iterator[tuple[State, Report[Kept]]]:
         """Take `count` steps, or fewer if every run converges.
 
         Yields the states after each call, and its reports, with leading axes (steps, runs). Those
         of a run that has converged may be blank. How the steps are cut changes no result.
+        Unless they are `growing`, the runs make do with their slots.
         """
         stop = self.iteration + count
         while self.iteration < stop:
             began, length = time.perf_counter(), min(self._per_call, stop - self.iteration)
-            done, reached, reports = self._call(states, length, adapt)
+            done, reached, reports = self._call(states, length, adapt, growing)
             pace = done.max() * _CALL_SECONDS / (time.perf_counter() - began)
             self._per_call = self._spread.agree(int(np.clip(pace, 1, self._capacity)))
 
@@ -171,7 +174,7 @@ class Runs[State, Kept]:
             if cramped.any():
                 taken = int(done[cramped].min()) - self.kernel.undoes_overflow
             if taken < done.max():
-                _, reached, reports = self._call(states, taken, adapt)
+                _, reached, reports = self._call(states, taken, adapt, growing)
             states, self.iteration = reached, self.iteration + taken
             if cramped.any():
                 self.reserve(self.num_slots)
@@ -182,10 +185,12 @@ class Runs[State, Kept]:
                 return
 
     def _call(
-        self, states: State, length: int, adapt: float
+        self, states: State, length: int, adapt: float, growing: bool
     ) -> tuple[np.ndarray, State, Report[Kept]]:
         settings = np.int32(self.iteration), np.int32(length), np.asarray(adapt, self.x.dtype)
-        leg = _Leg(self.seeds, states, *(np.full(self.count, value) for value in settings))
+        leg = _Leg(
+            self.seeds, states, *(np.full(self.count, value) for value in (*settings, growing))
+        )
         working = self.cost.working
         batch_size = 1 if working is None else self._spread.batch_size(working)
         return self._spread(

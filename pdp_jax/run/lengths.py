@@ -5,7 +5,6 @@ from typing import NamedTuple
 from pdp_jax.run.problem import Problem
 
 _BRIEF, _FULL, _LEAST = 40, 400, 16
-_BRIEF_CAP = 135
 _CAP = 6400
 _BUDGET = 10**9  # The numbers that the steps of one chain may work on, before it is given up.
 _MAX_LABELS = 2**26  # Only a run's least length may hold more than these, over all its chains.
@@ -17,12 +16,14 @@ class Attempt(NamedTuple):
     """A warm-up, and then from `least` to `most` samples, of which every `thin`-th is stored.
 
     With no `num_warmup`, the chains go on from the attempt before, which serves as their warm-up.
+    A `brief` attempt is given up as soon as the data prove hard.
     """
 
     num_warmup: int | None
     least: int
     most: int
     thin: int
+    brief: bool = False
 
     def is_affordable(self, working: int | None) -> bool:
         """Whether it is worth making after another, if a step works on so many numbers."""
@@ -56,6 +57,6 @@ def plan(problem: Problem, share: float, large: bool) -> tuple[int, list[Attempt
         return chains, [attempt(warmup, samples, samples)]
     brief = max(_LEAST, round(_BRIEF * shrink ** (1 / 3)))
     cap = max(int(_CAP * min(1, share)), 2 * samples)
-    first = attempt(brief, brief, max(int(_BRIEF_CAP * shrink), 3 * brief // 2))
+    first = attempt(brief, brief, samples)._replace(brief=True)
     # A fresh start is worth its time only if its warm-up is far longer than the first.
     return chains, [first, attempt(warmup if warmup >= 4 * brief else None, samples, cap)]

@@ -74,8 +74,7 @@ def run(problem: Problem) -> tuple[Data, list[Posterior]]:
                 states = phases.warm_up(first, attempt.num_warmup, num_chains)
             bar.set_description("sampling")
             states, samples, converged = phases.converge(states, attempt, num_chains)
-            enough = converged and diagnostics.is_sharp(samples.labels)
-            if enough or not longest.is_affordable(runs.cost.working):
+            if converged or not longest.is_affordable(runs.cost.working):
                 break
         num_warmup, thin = runs.iteration - samples.length, attempt.thin
         fits = []

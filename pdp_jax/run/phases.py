@@ -35,6 +35,13 @@ def _side_by_side(parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.ascontiguousarray(np.concatenate(parts, 1))
 
 
+def _is_promising(samples: Iteration, attempt: Attempt, group: int) -> bool:
+    """Whether a brief attempt has a sharp partition and, after a fair time, chains that agree."""
+    fits = diagnostics.each_fit(samples.info, group)
+    agree = all(diagnostics.worst_rhat(info)[0] <= diagnostics.MAX_RHAT for info in fits)
+    return diagnostics.is_sharp(samples.labels) and (agree or samples.length < 3 * attempt.least)
+
+
 class Phases:
     """Takes the chains of `runs` through their phases, less what the `journal` already holds.
 
@@ -65,10 +72,11 @@ class Phases:
         if len(starts) == 1 or trial < _MIN_TRIAL:
             return self._tune(runs.start(starts[0]), num_warmup)[0]
         chain = np.arange(runs.count)
-        ends, traces = zip(*(self._tune(runs.start(z), trial) for z in starts), strict=True)
-        roomy = (s if s.assignment.num_slots == runs.num_slots else runs.grown(s) for s in ends)
+        # A start that loses may pass through many clusters, which are not worth compiling for.
+        trials = [self._tune(runs.start(z), trial, growing=False) for z in starts]
+        ends, traces = zip(*trials, strict=True)
         best = np.mean(traces, 1).argmax(0), chain
-        states = jax.tree.map(lambda *leaves: np.stack(leaves)[best], *roomy)
+        states = jax.tree.map(lambda *leaves: np.stack(leaves)[best], *ends)
 
         states, trace = self._tune(states, num_warmup - last - trial * len(starts))
         level, noise = trace.mean(0), trace.std(0)
@@ -86,7 +94,9 @@ class Phases:
         num_warmup, thin = attempt.num_warmup or 0, attempt.thin
         states, every = self.sample(states, attempt.least, thin)
         samples = every
-        while not (converged := diagnostics.converged(samples.info, group)):
+        while not attempt.brief or _is_promising(samples, attempt, group):
+            if diagnostics.converged(samples.info, group):
+                return states, samples, True
             more = min(every.length // 2, attempt.cap(self._runs.cost.working) - every.length)
             if more <= 0:
                 break
@@ -94,7 +104,7 @@ class Phases:
             dropped = max(0, (num_warmup + every.length) // 4 - num_warmup) // thin
             samples = take(every._replace(labels=None), np.s_[:, dropped * thin :])
             samples = samples._replace(labels=every.labels[:, dropped:])
-        return states, samples, converged
+        return states, samples, False
 
     def sample(
         self, states: GibbsState, count: int, thin: int, before: Iteration | None = None
@@ -118,13 +128,22 @@ class Phases:
         before = before._replace(info=before.info._replace(acceptance=rates))
         return states, jax.tree.map(lambda *parts: _side_by_side(parts), before, new)
 
-    def _tune(self, states: GibbsState, count: int) -> tuple[GibbsState, np.ndarray]:
+    def _tune(
+        self, states: GibbsState, count: int, growing: bool = True
+    ) -> tuple[GibbsState, np.ndarray]:
         """The states after `count` adaptive iterations, and the log joints of the last third."""
-        states, _, kept = self._phase(states, count, WARMUP_ADAPT, lambda r, _: r.info.log_joint)
+        states, _, kept = self._phase(
+            states, count, WARMUP_ADAPT, lambda r, _: r.info.log_joint, growing
+        )
         return states, np.concatenate([np.zeros((0, self._runs.count)), *kept])[2 * count // 3 :]
 
     def _phase[Kept](
-        self, states: GibbsState, count: int, adapt: float, keep: Callable[[Iteration, int], Kept]
+        self,
+        states: GibbsState,
+        count: int,
+        adapt: float,
+        keep: Callable[[Iteration, int], Kept],
+        growing: bool = True,
     ) -> Phase[Kept]:
         runs, journal, index = self._runs, self._journal, self._begun
         self._begun += 1
@@ -134,7 +153,7 @@ class Phases:
         runs.num_slots = states.assignment.num_slots
         runs.iteration += done
         self._report(done)
-        for reached, reports in runs.advance(states, count - done, adapt):
+        for reached, reports in runs.advance(states, count - done, adapt, growing):
             kept = [*kept, jax.tree.map(np.copy, keep(reports.kept, done))]
             done += len(reports.overflow)
             journal[index] = Phase(reached, done, kept)
