@@ -19,7 +19,6 @@ jax.config.update("jax_num_cpu_devices", int(count))
 if cluster:
     address = f"127.0.0.1:{cluster[0]}"
     jax.distributed.initialize(address, 2, int(cluster[1]), coordinator_bind_address=address)
-jax.config.update("jax_disable_most_optimizations", True)  # These runs are mostly compilation.
 import pdp_jax
 from pdp_jax.support import devices
 

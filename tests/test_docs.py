@@ -50,8 +50,9 @@ def test_docstring_examples(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", EXAMPLES)
 @pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
-@pytest.mark.usefixtures("unoptimized")
-def test_page(page, capsys, monkeypatch):
+def test_page(page, capsys, monkeypatch, request):
+    if page == "numpyro.md":
+        request.getfixturevalue("unoptimized")
     brief.shorten(monkeypatch.setattr)
     exec("\n".join(EXAMPLES[page]), {"__name__": __name__})
     assert capsys.readouterr().out

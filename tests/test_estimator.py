@@ -39,7 +39,7 @@ def one_height(monkeypatch):
 @pytest.mark.parametrize(
     "options", [SHORT, {"method": "variational"}], ids=["gibbs", "variational"]
 )
-def test_scikit_learns_checks(options, one_height, unoptimized):
+def test_scikit_learns_checks(options, one_height):
     outcomes = check_estimator(PoweredMixture(**options), on_skip=None)
     left = {each["check_name"] for each in outcomes if each["status"] != "passed"}
     assert len(outcomes) > 40 and left <= {"check_array_api_input"}
