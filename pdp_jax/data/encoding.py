@@ -105,8 +105,9 @@ class SideBySide(Columns):
     def restore(self, x: np.ndarray) -> np.ndarray:
         return self._joined([part.restore(own) for part, own in self._cut(x)])
 
-    def simulate(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self._joined([part.simulate(own, rng) for part, own in self._cut(x)])
+    def simulate(self, x: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        pairs = zip(self._cut(x), self.places, strict=True)
+        return self._joined([part.simulate(own, rows[:, at], rng) for (part, own), at in pairs])
 
     def log_remainders(self, rows: np.ndarray) -> np.ndarray:
         pairs = zip(self.parts, self.places, strict=True)

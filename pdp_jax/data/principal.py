@@ -100,9 +100,14 @@ class Principal(Columns):
     def restore(self, x: np.ndarray) -> np.ndarray:
         return self.outer.restore(self.inner.restore(x) @ self.axes.T)
 
-    def simulate(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def simulate(self, x: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         e = rng.normal(0, np.sqrt(self.noise), (len(x), len(self.axes)))
-        return self.outer.restore(e + (self.inner.restore(x) - e @ self.axes) @ self.axes.T)
+        drawn = e + (self.inner.restore(x) - e @ self.axes) @ self.axes.T
+        # A filled cell errs as much as it would in a drawn row that had the same gaps.
+        z = self.outer.encode(rows)
+        errors = drawn - self._filled(np.where(np.isnan(z), np.nan, drawn))
+        placed = self._placed(z)[:, None]
+        return self.outer.restore(np.where(placed, self._filled(z) + errors, drawn))
 
     @property
     def dropped(self) -> dict[str, str]:

@@ -44,8 +44,8 @@ class Columns(Pytree):
         """The inverse of `encode`."""
         return x
 
-    def simulate(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """`restore`, with a draw of any part that `encode` leaves out."""
+    def simulate(self, x: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`restore`, with a draw of any part that `encode` left out of the incomplete `rows`."""
         return self.restore(x)
 
     @property

@@ -130,7 +130,7 @@ class Predictions(ABC):
         if not getattr(data.family, "takes_gaps", False):
             raise ValueError("sample needs a likelihood that takes missing cells")
         labels, x = self._imputed(data.columns.encode(blank), rng)
-        return data.cells(data.columns.simulate(x, rng)), labels
+        return data.cells(data.columns.simulate(x, blank, rng)), labels
 
     def impute(self, X: Rows, num_draws: int = 100, seed: int = 0) -> Imputation:
         """Draw the missing cells of each row, given its other cells and that it joins a cluster."""
@@ -141,7 +141,8 @@ class Predictions(ABC):
         guesses, sd = rows.copy(), np.zeros_like(rows)
         if len(own := np.flatnonzero(gaps.any(1))):
             x = data.columns.encode(rows[own])
-            drawn = [data.columns.simulate(self._imputed(x, rng)[1], rng) for _ in range(count)]
+            completed = (self._imputed(x, rng)[1] for _ in range(count))
+            drawn = [data.columns.simulate(each, rows[own], rng) for each in completed]
             draws[:, own] = values = np.where(gaps[own], drawn, rows[own])
             means, spreads = values.mean(0), values.std(0, ddof=1)
             for column, levels in enumerate(data.levels):

@@ -89,7 +89,7 @@ class Phases:
     ) -> tuple[GibbsState, Iteration, bool]:
         """`sample`, half as much again each time, until every `group` has converged or the cap.
 
-        A run that grows long gives its first samples to the warm-up, which is kept at a quarter.
+        Unless it is brief, it gives its first samples to the warm-up, to keep that at a quarter.
         """
         num_warmup, thin = attempt.num_warmup or 0, attempt.thin
         states, every = self.sample(states, attempt.least, thin)
@@ -101,7 +101,8 @@ class Phases:
             if more <= 0:
                 break
             states, every = self.sample(states, more, thin, every)
-            dropped = max(0, (num_warmup + every.length) // 4 - num_warmup) // thin
+            owed = 0 if attempt.brief else (num_warmup + every.length) // 4 - num_warmup
+            dropped = max(0, owed) // thin
             samples = take(every._replace(labels=None), np.s_[:, dropped * thin :])
             samples = samples._replace(labels=every.labels[:, dropped:])
         return states, samples, False
