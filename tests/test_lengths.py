@@ -98,6 +98,12 @@ def test_a_checkpoint_spans_the_attempts(never_good, stop, tmp_path, monkeypatch
     assert_same(fit(BASE, checkpoint=tmp_path / "progress"), unbroken)
 
 
+def test_dear_steps_lower_the_cap_unless_the_chains_nearly_agree():
+    attempt = lengths.Attempt(400, 400, 6400, 1)
+    assert [attempt.cap(10**6, rhat) for rhat in (1.15, 1.3, 3.0)] == [1000, 2000, 1000]
+    assert attempt.cap(10**3, 1.3) == 6400 and attempt.cap(10**8, 3.0) == 600
+
+
 def test_every_r_must_converge():
     rng = np.random.default_rng(0)
     counts, noise = rng.poisson(5, (8, 100)), rng.normal(size=(8, 100))

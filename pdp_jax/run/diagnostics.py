@@ -42,14 +42,19 @@ def worst_rhat(info: GibbsInfo) -> tuple[float, str]:
     return max((rhat(np.asarray(getattr(info, name))), name) for name in JUDGED)
 
 
-def each_fit(info: GibbsInfo, group: int) -> list[GibbsInfo]:
+def _each_fit(info: GibbsInfo, group: int) -> list[GibbsInfo]:
     """The traces of every `group` consecutive chains, which have one target."""
     return [take(info, np.s_[i : i + group]) for i in range(0, len(info.log_joint), group)]
 
 
+def highest_rhat(info: GibbsInfo, group: int) -> float:
+    """`worst_rhat`, over every `group` consecutive chains."""
+    return max(worst_rhat(own)[0] for own in _each_fit(info, group))
+
+
 def converged(info: GibbsInfo, group: int) -> bool:
     """Whether every `group` consecutive chains agree, and have enough effective samples."""
-    return all(map(_is_good, each_fit(info, group)))
+    return all(map(_is_good, _each_fit(info, group)))
 
 
 def _is_good(info: GibbsInfo) -> bool:

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+from pdp_jax.run.diagnostics import MAX_RHAT
 from pdp_jax.run.problem import Problem
 
 _BRIEF, _FULL, _LEAST = 40, 400, 16
 _CAP = 6400
+_NEAR_RHAT = 1.5
 _BUDGET = 10**9  # The numbers that the steps of one chain may work on, before it is given up.
 _MAX_LABELS = 2**26  # Only a run's least length may hold more than these, over all its chains.
 _THINNED_LABELS = 2**24
@@ -31,9 +33,14 @@ class Attempt(NamedTuple):
             return True
         return (self.num_warmup + self.least) * (working or 0) <= 4 * _BUDGET
 
-    def cap(self, working: int | None) -> int:
-        """`most`, or fewer if a step works on so many numbers that they would take long."""
-        return min(self.most, max(3 * self.least // 2, _BUDGET // (working or _BUDGET)))
+    def cap(self, working: int | None, rhat: float) -> int:
+        """`most`, or fewer if a step works on so many numbers that they would take long.
+
+        Chains that only just disagree get twice the time, since more samples often settle them.
+        """
+        affordable = max(3 * self.least // 2, _BUDGET // (working or _BUDGET))
+        nearly_agree = MAX_RHAT < rhat <= _NEAR_RHAT and not self.brief
+        return min(self.most, affordable * (2 if nearly_agree else 1))
 
 
 def plan(problem: Problem, share: float, large: bool) -> tuple[int, list[Attempt]]:

@@ -37,8 +37,7 @@ def _side_by_side(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 def _is_promising(samples: Iteration, attempt: Attempt, group: int) -> bool:
     """Whether a brief attempt has a sharp partition and, after a fair time, chains that agree."""
-    fits = diagnostics.each_fit(samples.info, group)
-    agree = all(diagnostics.worst_rhat(info)[0] <= diagnostics.MAX_RHAT for info in fits)
+    agree = diagnostics.highest_rhat(samples.info, group) <= diagnostics.MAX_RHAT
     return diagnostics.is_sharp(samples.labels) and (agree or samples.length < 3 * attempt.least)
 
 
@@ -97,7 +96,10 @@ class Phases:
         while not attempt.brief or _is_promising(samples, attempt, group):
             if diagnostics.converged(samples.info, group):
                 return states, samples, True
-            more = min(every.length // 2, attempt.cap(self._runs.cost.working) - every.length)
+            cap = attempt.cap(
+                self._runs.cost.working, diagnostics.highest_rhat(samples.info, group)
+            )
+            more = min(every.length // 2, cap - every.length)
             if more <= 0:
                 break
             states, every = self.sample(states, more, thin, every)
