@@ -72,12 +72,17 @@ def test_a_capped_run_is_one_chain_with_its_start_discarded(never_good):
 
 
 @pytest.mark.filterwarnings("ignore::pdp_jax.ConvergenceWarning")
-def test_an_attempt_with_no_warm_up_goes_on_from_the_last(never_good):
-    lengths.plan()[1][1] = lengths.Attempt(None, 12, 12, 3)
-    result = fit(BASE)
-    lengths.plan()[1][:] = [lengths.Attempt(20, 27, 27, 3)]
+def test_an_attempt_that_is_not_afresh_goes_on_from_the_last_and_tunes_again(never_good):
+    attempts, results = lengths.plan()[1], []
+    for num_warmup in (0, 9):
+        attempts[1] = lengths.Attempt(num_warmup, 12, 12, 3, afresh=False)
+        results.append(fit(BASE))
+    attempts[:] = [lengths.Attempt(20, 27, 27, 3)]
     unbroken = fit(BASE)
-    assert result.num_warmup == 35 and (result.draws == unbroken.draws[:, 5:]).all()
+    assert [result.num_warmup for result in results] == [35, 44]
+    assert (results[0].draws == unbroken.draws[:, 5:]).all()
+    steps = [result._found.chains.states.tuning["r"] for result in (unbroken, *results)]
+    assert (steps[0] == steps[1]).all() and (steps[0] != steps[2]).all()
 
 
 @pytest.mark.parametrize("stop", [32, 45, 120])

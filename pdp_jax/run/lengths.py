@@ -17,19 +17,20 @@ _UNTHINNED_ROWS = 5000
 class Attempt(NamedTuple):
     """A warm-up, and then from `least` to `most` samples, of which every `thin`-th is stored.
 
-    With no `num_warmup`, the chains go on from the attempt before, which serves as their warm-up.
+    Unless it starts `afresh`, the chains go on from where the attempt before left them.
     A `brief` attempt is given up as soon as the data prove hard.
     """
 
-    num_warmup: int | None
+    num_warmup: int
     least: int
     most: int
     thin: int
     brief: bool = False
+    afresh: bool = True
 
     def is_affordable(self, working: int | None) -> bool:
         """Whether it is worth making after another, if a step works on so many numbers."""
-        if self.num_warmup is None:
+        if not self.afresh:
             return True
         return (self.num_warmup + self.least) * (working or 0) <= 4 * _BUDGET
 
@@ -52,7 +53,7 @@ def plan(problem: Problem, share: float, large: bool) -> tuple[int, list[Attempt
     shrink, num_rows = min(1, share) ** 0.5, len(problem.order)
     chains = problem.count("num_chains", 2 if large else 4)
 
-    def attempt(num_warmup: int | None, least: int, most: int) -> Attempt:
+    def attempt(num_warmup: int, least: int, most: int) -> Attempt:
         stored = max(_THINNED_LABELS // (chains * num_rows), 16)
         thin = problem.count("thin", 1 if num_rows <= _UNTHINNED_ROWS else -(-most // stored))
         room = thin * _MAX_LABELS // (chains * problem.num_fits * num_rows)
@@ -66,4 +67,4 @@ def plan(problem: Problem, share: float, large: bool) -> tuple[int, list[Attempt
     cap = max(int(_CAP * min(1, share)), 2 * samples)
     first = attempt(brief, brief, samples)._replace(brief=True)
     # A fresh start is worth its time only if its warm-up is far longer than the first.
-    return chains, [first, attempt(warmup if warmup >= 4 * brief else None, samples, cap)]
+    return chains, [first, attempt(warmup, samples, cap)._replace(afresh=warmup >= 4 * brief)]

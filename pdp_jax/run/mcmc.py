@@ -60,7 +60,7 @@ def run(problem: Problem) -> tuple[Data, list[Posterior]]:
 
     model = laws, runs.learned, runs.model, HYPERPRIORS
     settings = data.checksum, x, seeds, model, kernel.moves, first, attempts
-    total = (longest.num_warmup or 0) + longest.most if len(attempts) == 1 else None
+    total = longest.num_warmup + longest.most if len(attempts) == 1 else None
     init = partial(kernel.init, num_slots=1, labels=np.zeros(len(order), np.int32), learn=())
     example = partial(jax.eval_shape, init, x, take(laws, 0), data.likelihood)
     with (
@@ -69,9 +69,11 @@ def run(problem: Problem) -> tuple[Data, list[Posterior]]:
     ):
         phases = Phases(runs, checkpoint.journal, checkpoint.report, len(order))
         for attempt in attempts:
-            if attempt.num_warmup is not None:
-                bar.set_description("warm-up")
+            bar.set_description("warm-up")
+            if attempt.afresh:
                 states = phases.warm_up(first, attempt.num_warmup, num_chains)
+            else:
+                states = phases.warm_up_further(states, attempt.num_warmup)
             bar.set_description("sampling")
             states, samples, converged = phases.converge(states, attempt, num_chains)
             if converged or not longest.is_affordable(runs.cost.working):

@@ -83,6 +83,10 @@ class Phases:
         behind = level[leader] - level > _STUCK_SDS * (1 + np.maximum(noise, noise[leader]))
         return self._tune(take(states, np.where(behind, leader, chain)), last)[0]
 
+    def warm_up_further(self, states: GibbsState, num_warmup: int) -> GibbsState:
+        """Go on from `states`, and tune the moves again."""
+        return self._tune(states, num_warmup)[0]
+
     def converge(
         self, states: GibbsState, attempt: Attempt, group: int
     ) -> tuple[GibbsState, Iteration, bool]:
@@ -90,7 +94,7 @@ class Phases:
 
         Unless it is brief, it gives its first samples to the warm-up, to keep that at a quarter.
         """
-        num_warmup, thin = attempt.num_warmup or 0, attempt.thin
+        num_warmup, thin = attempt.num_warmup, attempt.thin
         states, every = self.sample(states, attempt.least, thin)
         samples = every
         while not attempt.brief or _is_promising(samples, attempt, group):
