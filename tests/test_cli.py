@@ -112,13 +112,6 @@ def _command(source, out, *more):
 
 
 @pytest.mark.slow
-def test_the_same_seed_in_a_fresh_process(source, tmp_path):
-    for name in "ab":
-        subprocess.run(_command(source, tmp_path / name, *QUICK), check=True)
-    assert len({(tmp_path / name / "summary.txt").read_text() for name in "ab"}) == 1
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_command_goes_on_to_the_same_result(source, tmp_path, stop, capsys):
     out, length = tmp_path / "out", ["--num-warmup", "1000", "--num-samples", "100"]
@@ -142,13 +135,13 @@ def test_a_stopped_command_goes_on_to_the_same_result(source, tmp_path, stop, ca
 
 
 @pytest.mark.slow
-def test_a_repeated_command_compiles_nothing(source, tmp_path):
+def test_a_repeated_command_compiles_nothing_and_gives_the_same(source, tmp_path):
     command = [sys.executable, "-c", "from pdp_jax.cli.main import run; run()", "fit", str(source)]
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
     del environment["JAX_COMPILATION_CACHE_DIR"]
-    kept, labels = [], []
+    kept, written = [], []
     for out in (tmp_path / "first", tmp_path / "second"):
         subprocess.run([*command, "--out", str(out), *QUICK], env=environment, check=True)
         kept.append(sorted(path.name for path in (tmp_path / "pdp-jax").iterdir()))
-        labels.append((out / "labels.csv").read_text())
-    assert kept[0] and kept[0] == kept[1] and labels[0] == labels[1]
+        written.append([(out / name).read_text() for name in ("labels.csv", "summary.txt")])
+    assert kept[0] and kept[0] == kept[1] and written[0] == written[1]

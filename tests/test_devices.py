@@ -29,7 +29,7 @@ r = [0.0, 1.0, 1.5]
 noise, short = np.random.default_rng(0).normal(size=(100, 2)), {"num_warmup": 40, "num_samples": 20}
 short["moves"] = "collapsed"  # How runs are shared out does not depend on the moves.
 gibbs = pdp_jax.sweep(noise, r, 20.0, law="exchangeable", num_chains=1, init=[0] * 100, **short)
-variational = pdp_jax.sweep(X, r, method="variational")
+variational = pdp_jax.sweep(X, r, method="variational", moves=["merge"])
 np.savez(
     path,
     devices=jax.device_count(),
@@ -71,6 +71,7 @@ def test_host_devices(alone, tmp_path):
     assert_same(*results(tmp_path, [2]), alone, 2)
 
 
+@pytest.mark.thorough
 def test_two_processes(alone, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -91,7 +91,9 @@ def test_short_texts_in_a_sweep(method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("law", ["exchangeable", "pitman-yor"])
+@pytest.mark.parametrize(
+    "law", ["exchangeable", pytest.param("pitman-yor", marks=pytest.mark.thorough)]
+)
 def test_both_methods_agree_under_other_laws_in_float64(law):
     with jax.enable_x64():
         options = {"law": law, "likelihood": CompoundMultinomial()}
@@ -107,7 +109,12 @@ def test_both_methods_agree_under_other_laws_in_float64(law):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["gibbs", "variational"])
 @pytest.mark.parametrize(
-    "rows", [[[2, 1]], [[3]] * 20, [[1, 0, 4]] * 30], ids=["one", "one word", "copies"]
+    "rows",
+    [
+        pytest.param([[2, 1]], id="one"),
+        pytest.param([[3]] * 20, id="one word", marks=pytest.mark.thorough),
+        pytest.param([[1, 0, 4]] * 30, id="copies", marks=pytest.mark.thorough),
+    ],
 )
 def test_degenerate_corpora(rows, method):
     result = pdp_jax.fit(rows, likelihood=CompoundMultinomial(), method=method)
@@ -123,7 +130,7 @@ def test_held_out_documents_can_outgrow_the_slots():
     assert -38 * 6 < twice.log_probability - once.log_probability < -38 * np.log(40)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_no_dense_documents_by_words_array():
     rng, shape = np.random.default_rng(0), (3000, 200_000)
     cells = (

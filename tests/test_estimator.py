@@ -37,7 +37,9 @@ def one_height(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "options", [SHORT, {"method": "variational"}], ids=["gibbs", "variational"]
+    "options",
+    [pytest.param(SHORT, marks=pytest.mark.thorough), {"method": "variational"}],
+    ids=["gibbs", "variational"],
 )
 def test_scikit_learns_checks(options, one_height):
     outcomes = check_estimator(PoweredMixture(**options), on_skip=None)
@@ -93,11 +95,15 @@ def test_partial_fit():
 
 
 @pytest.mark.slow
-def test_a_stream_of_many_new_clusters_and_one_of_a_mixed_table(one_height):
+def test_a_stream_of_many_new_clusters(one_height):
     rows, truth = pdp_jax.datasets.grid(3000, side=7)
     first = truth % 7 + truth // 7 < 4
     stream = Stream(pdp_jax.fit(rows[first], method="variational"))
     assert adjusted_rand_score(truth[~first], stream.update(rows[~first])) > 0.99
+
+
+@pytest.mark.thorough
+def test_a_stream_of_a_mixed_table(one_height):
     frame = survey()[1]
     model = PoweredMixture(**SHORT).partial_fit(frame[TRUTH < 2]).partial_fit(survey(1)[1])
     assert adjusted_rand_score(TRUTH, model.labels_) > 0.85

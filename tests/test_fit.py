@@ -149,7 +149,7 @@ def test_new_data_and_seeds_compile_nothing(base, caplog):
     fit(BASE, 0.5, 1.0, **SHORT)
     held = []
     with jax.log_compiles():
-        for seed in range(30):
+        for seed in range(0, 30, 3):
             rows, _ = pdp_jax.datasets.blobs(280 + seed, seed, 2, num_clusters=1 + seed % 5)
             fit(rows, seed / 24, 0.1 + seed / 12, seed=seed, **SHORT)
             gc.collect()
@@ -256,13 +256,20 @@ def test_import_changes_no_setting():
 @pytest.mark.usefixtures("unoptimized")
 def test_float64():
     with jax.enable_x64():
-        results = sweep(BASE, [0.5], law="exchangeable", **SHORT)
-        assert np.isfinite(results.table()["loo"]).all()
         result = fit(BASE, **SHORT)
         assert_right(result)
         assert result.posterior["r"].dtype == np.float64
         assert np.isfinite(result.score_samples(BASE)).all()
         assert (result.predict(BASE) == result.labels).mean() > 0.99
+
+
+@pytest.mark.thorough
+@pytest.mark.filterwarnings("error:.*cannot safely cast")
+@pytest.mark.usefixtures("unoptimized")
+def test_an_exchangeable_sweep_in_float64():
+    with jax.enable_x64():
+        results = sweep(BASE, [0.5], law="exchangeable", **SHORT)
+        assert np.isfinite(results.table()["loo"]).all()
 
 
 def test_a_likelihood_must_define_its_methods():

@@ -182,7 +182,7 @@ def test_joint_distribution(size, blocks, width):
     assert np.abs(z_scores).max() < 4, z_scores.round(1)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_own_program_reports_overflow_and_keeps_its_statistics():
     rows, truth = pdp_jax.datasets.blobs(80, num_columns=2, num_clusters=8)
     x, likelihood, _ = pdp_jax.Gaussian().prepare(rows)

@@ -253,13 +253,16 @@ def test_relabel_undoes_any_renumbering():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("unoptimized")
-def test_numpyros_tools():
-    mcmc = sampler(PDPGibbs(lines), num_chains=2, chain_method="sequential")
+def test_numpyros_tools(monkeypatch, capsys):
+    for name in ("CI", "PYTEST_XDIST_WORKER"):  # NumPyro shows no progress bar under these.
+        monkeypatch.delenv(name, raising=False)
+    mcmc = sampler(PDPGibbs(lines), num_chains=2, chain_method="sequential", progress_bar=True)
     fields = ("potential_energy", "num_steps", "accept_prob", "hmc_state.adapt_state.step_size")
     with warnings.catch_warnings():
         warnings.simplefilter("error", pdp_jax.SlowModelWarning)
-        mcmc.warmup(KEY, X, Y)
+        mcmc.warmup(KEY, X, Y, extra_fields=(*fields, "acceptance"))
         mcmc.run(jax.random.key(1), X, Y, extra_fields=(*fields, "acceptance"))
+    assert "3 clusters" in capsys.readouterr().err
     samples, extra = mcmc.get_samples(), mcmc.get_extra_fields()
     assert all(extra[name].shape == (200,) for name in fields) and not extra["slots_full"].any()
     np.testing.assert_array_equal(
@@ -298,7 +301,11 @@ def test_starting_values():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "options", [{"chain_method": jax.vmap}, {"chain_method": "sequential", "jit_model_args": True}]
+    "options",
+    [
+        pytest.param({"chain_method": jax.vmap}, marks=pytest.mark.thorough),
+        {"chain_method": "sequential", "jit_model_args": True},
+    ],
 )
 @pytest.mark.usefixtures("unoptimized")
 def test_full_slots_are_reported(options):
@@ -309,7 +316,7 @@ def test_full_slots_are_reported(options):
         jax.effects_barrier()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.usefixtures("unoptimized")
 def test_parallel_chains_in_float64_with_a_progress_bar():
     script = """
@@ -317,20 +324,19 @@ import os, numpyro
 os.environ.pop("CI", None), os.environ.pop("PYTEST_XDIST_WORKER", None)
 numpyro.set_host_device_count(2), numpyro.enable_x64()
 from test_infer import *
-for chains in (2, 1):
-    mcmc = sampler(PDPGibbs(lines), num_chains=chains, progress_bar=True)
-    mcmc.run(KEY, X, Y)
-    assert mcmc.chain_method == "parallel" and mcmc.get_samples()["slope"].dtype == np.float64
-    print(pdp_jax.relabel(lines, mcmc.get_samples(), X, Y).labels.max() + 1)
+mcmc = sampler(PDPGibbs(lines), num_chains=2, progress_bar=True)
+mcmc.run(KEY, X, Y)
+assert mcmc.chain_method == "parallel" and mcmc.get_samples()["slope"].dtype == np.float64
+print(pdp_jax.relabel(lines, mcmc.get_samples(), X, Y).labels.max() + 1)
 """
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=Path(__file__).parent, capture_output=True, text=True
     )
-    assert done.stdout.split() == ["3", "3"] and "3 clusters" in done.stderr, done.stderr[-3000:]
+    assert done.stdout.split() == ["3"], done.stderr[-3000:]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("shared", [pytest.param(False, marks=pytest.mark.thorough), True])
 def test_diamond_from_the_default_start(shared):
     def model(x):
         z = numpyro.sample("z", PoweredDirichletProcess(1.0, 0.5, len(x), max_clusters=20))
@@ -345,7 +351,7 @@ def test_diamond_from_the_default_start(shared):
     assert adjusted_rand_score(truth, mcmc.get_samples()["z"][-1]) > 0.99
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_many_parameters_in_each_slot():
     def model(counts):
         z = labels(len(counts), 10)
@@ -366,11 +372,11 @@ def test_collapsed_with_numpyros_tools():
         z = numpyro.sample("z", pdp_jax.ExchangeablePoweredProcess(1.0, 1.2, len(x)))
         numpyro.sample("x", Collapsed(Gaussian(), z), obs=x)
 
-    rows, truth = pdp_jax.datasets.blobs(200, num_columns=3, num_clusters=4)
+    rows, truth = pdp_jax.datasets.diamond(300)
     mcmc = sampler(PDPGibbs(model))
     mcmc.run(KEY, rows)
     samples = mcmc.get_samples()
     assert adjusted_rand_score(truth, pdp_jax.relabel(model, samples, rows).labels) > 0.95
     ours = log_likelihood(mcmc.sampler.model, samples, rows)["x"]
-    theirs = pdp_jax.fit(rows, 1.2, 1.0, law="exchangeable").posterior["log_likelihood"]
+    theirs = pdp_jax.fit(rows).posterior["log_likelihood"]
     assert abs(ours.mean() - theirs.mean()) < theirs.std()

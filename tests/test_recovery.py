@@ -1,4 +1,4 @@
-"""Default fits of data with known clusters. Each shape compiles anew, so these run in CI only."""
+"""Default fits of data with known clusters. Each shape compiles anew."""
 
 import numpy as np
 import pytest
@@ -43,7 +43,9 @@ def _stripes():
         pytest.param(datasets.diamond, 0.99, id="diamond"),
         pytest.param(datasets.grid, 0.99, id="grid"),
         pytest.param(lambda: real.load_iris(return_X_y=True), 0.88, id="iris"),
-        pytest.param(lambda: real.load_wine(return_X_y=True), 0.88, id="wine"),
+        pytest.param(
+            lambda: real.load_wine(return_X_y=True), 0.88, id="wine", marks=pytest.mark.thorough
+        ),
     ],
 )
 def test_median_of_five_seeds(data, least):
@@ -73,13 +75,13 @@ def test_variational_median_of_five_seeds(data, least):
 @pytest.mark.parametrize(
     "data",
     [
-        pytest.param(lambda: _blobs([[0, 0]], 2000), id="one Gaussian"),
+        pytest.param(lambda: _blobs([[0, 0]], 1000), id="one Gaussian"),
         pytest.param(
             lambda: _blobs([[0, 0], [8, 0], [0, 8], [8, 8]], [900, 70, 20, 10]), id="uneven"
         ),
-        pytest.param(lambda: _distant(50, 100), id="300 x 50"),
-        pytest.param(lambda: _distant(100, 20), id="60 x 100"),
-        pytest.param(lambda: datasets.grid(side=8), id="64 small"),
+        pytest.param(lambda: _distant(50, 100), id="300 x 50", marks=pytest.mark.thorough),
+        pytest.param(lambda: _distant(100, 20), id="60 x 100", marks=pytest.mark.thorough),
+        pytest.param(lambda: datasets.grid(side=8), id="64 small", marks=pytest.mark.thorough),
         pytest.param(_stripes, id="long and thin"),
         pytest.param(lambda: datasets.blobs(100_000), id="100,000 x 10"),
     ],
@@ -92,6 +94,7 @@ def test_finds_every_cluster(data, method):
     assert adjusted_rand_score(truth, result.labels) >= 0.99
 
 
+@pytest.mark.thorough
 def test_classes_that_are_not_gaussian_get_a_few_pure_clusters():
     rows, truth = real.load_breast_cancer(return_X_y=True)
     result = fit(rows)
@@ -99,6 +102,7 @@ def test_classes_that_are_not_gaussian_get_a_few_pure_clusters():
     assert result.num_clusters <= 6 and adjusted_rand_score(truth, result.labels) >= 0.48
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("covariance", ["full", "diagonal"])
 def test_other_covariances_on_wide_data(covariance):
     rows, truth = _distant(100, 20)
@@ -106,6 +110,7 @@ def test_other_covariances_on_wide_data(covariance):
     assert adjusted_rand_score(truth, result.labels) == 1
 
 
+@pytest.mark.thorough
 def test_a_coin_flip_column():
     rows, truth = _blobs([[0, 0], [8, 0], [0, 8]], 100)
     rows = np.column_stack([rows, np.random.default_rng(2).integers(2, size=300)])

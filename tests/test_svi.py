@@ -87,7 +87,7 @@ def test_objective_is_the_log_joint_where_labels_are_certain(r):
     assert exact < logsumexp(joints)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::pdp_jax.ClusterLimitWarning")
 def test_labels_that_start_wrong_and_other_data():
     guide, y = PDPGuide(means), 4.0 * (TRUTH - 1) + NOISE

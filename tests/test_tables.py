@@ -185,7 +185,7 @@ def test_a_row_is_clustered_on_the_columns_it_has(method):
     assert result.num_clusters == 3
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @each_method
 def test_a_coin_flip_column_is_categorical(method):
     coin = np.random.default_rng(2).integers(2, size=300)
@@ -194,7 +194,7 @@ def test_a_coin_flip_column_is_categorical(method):
     assert_right(result)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @each_method
 def test_categories_or_counts_alone(method):
     rng = np.random.default_rng(0)
@@ -220,7 +220,7 @@ def test_heavy_tails_need_no_clusters_of_their_own(method):
     assert_right(fit(rows, likelihood=StudentT(), method=method))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_gaps_in_minibatches():
     rows, truth = pdp_jax.datasets.blobs(20_000, num_columns=4, num_clusters=4)
     rows[::7, 1], rows[12_345, :3] = np.nan, np.nan

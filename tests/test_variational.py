@@ -105,7 +105,7 @@ def test_too_few_steps_warn():
     assert caught[0].filename == __file__
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_moves_find_the_clusters_whatever_the_slots():
     rows, truth = datasets.diamond(300)
     x, likelihood, _ = Gaussian().prepare(rows)
@@ -238,7 +238,7 @@ def test_gibbs_refuses_variational_options():
         pdp_jax.fit(BASE, batch_size=50)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_minibatches_reach_the_elbo_of_full_passes():
     rng = np.random.default_rng(0)
     rows = 0.45 * CENTERS[rng.choice(3, 100_000, p=[0.6, 0.3, 0.1])] + rng.normal(size=(100_000, 2))
@@ -255,7 +255,9 @@ def test_minibatches_reach_the_elbo_of_full_passes():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("law", ["exchangeable", "pitman-yor"])
+@pytest.mark.parametrize(
+    "law", ["exchangeable", pytest.param("pitman-yor", marks=pytest.mark.thorough)]
+)
 def test_other_laws(law):
     result = fit(BASE, law=law)
     assert_right(result)
@@ -285,7 +287,7 @@ def test_slots_grow_in_a_sweep_and_a_cap_is_reported():
         compare(fit(BASE), fit(BASE[:1]))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_likelihood_of_four_methods():
     class Bernoulli(pdp_jax.Likelihood):
         a: float

@@ -67,7 +67,9 @@ def test_few_rows_or_a_low_rank_give_finite_rows(shape):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["gibbs", "variational"])
+@pytest.mark.parametrize(
+    "method", [pytest.param("gibbs", marks=pytest.mark.thorough), "variational"]
+)
 def test_correlated_groups_with_gaps(method, tmp_path):
     (whole, truth), (new, new_truth) = embeddings(500), embeddings(100, 1)
     gaps = np.random.default_rng(2).random(whole.shape) < 0.1
