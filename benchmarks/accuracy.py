@@ -31,7 +31,7 @@ DATA = {
 WAYS = {
     "gibbs": {},
     "variational": {"method": "variational"},
-    "student-t": {"likelihood": pdp_jax.StudentT()},
+    "student-t": {"likelihood": pdp_jax.StudentT(df=4.0)},
 }
 
 if __name__ == "__main__":

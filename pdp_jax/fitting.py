@@ -64,8 +64,8 @@ def fit(
         law: The prior: "sequential" (`PoweredDirichletProcess`), "exchangeable" or "pitman-yor".
         discount: For "pitman-yor", at least 0 and below 1; None learns it.
         max_clusters: Truncates the prior. With None, slots grow as they fill.
-        likelihood: By default `Mixed()`, which is `Gaussian("auto")` but for a data frame's
-            categories and counts. Or `StudentT`, `Categorical`, `Poisson`, or your own
+        likelihood: By default `Mixed()`, which suits itself to each column. Or
+            `Gaussian`, `StudentT`, `Categorical`, `Poisson`, or your own
             `Likelihood`. For documents, a `CompoundMultinomial` or a `Multinomial`, which give a
             `DocumentResult`.
         method: "gibbs" for exact MCMC, or "variational" for a fast approximation.

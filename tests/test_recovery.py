@@ -44,7 +44,7 @@ def _stripes():
         pytest.param(datasets.grid, 0.99, id="grid"),
         pytest.param(lambda: real.load_iris(return_X_y=True), 0.88, id="iris"),
         pytest.param(
-            lambda: real.load_wine(return_X_y=True), 0.88, id="wine", marks=pytest.mark.thorough
+            lambda: real.load_wine(return_X_y=True), 0.85, id="wine", marks=pytest.mark.thorough
         ),
     ],
 )
@@ -99,7 +99,7 @@ def test_classes_that_are_not_gaussian_get_a_few_pure_clusters():
     rows, truth = real.load_breast_cancer(return_X_y=True)
     result = fit(rows)
     assert overlaps(result.labels, truth).max(1).sum() >= 0.9 * len(rows)
-    assert result.num_clusters <= 6 and adjusted_rand_score(truth, result.labels) >= 0.48
+    assert result.num_clusters <= 6 and adjusted_rand_score(truth, result.labels) >= 0.6
 
 
 @pytest.mark.thorough

@@ -217,7 +217,24 @@ def test_heavy_tails_need_no_clusters_of_their_own(method):
     rng = np.random.default_rng(0)
     rows = 2 * CENTERS[TRUTH] + stats.multivariate_t(np.zeros(2), df=3).rvs(300, rng)
     assert fit(rows, likelihood=Gaussian(), method=method).num_clusters > 3
-    assert_right(fit(rows, likelihood=StudentT(), method=method))
+    heavy, light = (fit(X, likelihood=StudentT(), method=method) for X in (rows, BASE))
+    assert_right(heavy)
+    assert np.median(heavy.posterior["df"]) <= 4 and np.median(light.posterior["df"]) >= 22
+
+
+@pytest.mark.thorough
+def test_learned_tails_cost_nothing_on_many_gaussian_rows():
+    rows, truth = pdp_jax.datasets.blobs(30_000, 1, 5, 8)
+    assert_right(fit(rows, likelihood=StudentT(), method="variational"), truth)
+
+
+@pytest.mark.slow
+@each_method
+def test_a_row_with_nothing_measured_is_no_cluster(method):
+    frame = survey()[1]
+    frame.iloc[7] = None
+    result = fit(frame, method=method)
+    assert result.labels[7] < 3 and 0.25 < result.certainty[7] < 0.5
 
 
 @pytest.mark.thorough

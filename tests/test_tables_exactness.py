@@ -1,21 +1,25 @@
 """Categories, counts, gaps and heavy tails, against enumeration of five overlapping rows."""
 
-from functools import cache
+from functools import cache, partial
 
 import jax
 import numpy as np
 import oracles
+import pandas as pd
 import pytest
 from oracles import assert_matches
 from scipy import stats
-from scipy.special import gammaln, logsumexp, softmax
+from scipy.special import betaln, gammaln, logsumexp, softmax
 
 import pdp_jax
 from pdp_jax import Categorical, Gaussian, Mixed, Poisson, StudentT, variational
 from pdp_jax.likelihoods.base import cells_of, summarize
 from pdp_jax.likelihoods.discrete import CONCENTRATION_PRIOR, LOG_GRID
+from pdp_jax.likelihoods.dispersed import SHAPES
+from pdp_jax.likelihoods.heavy import FREEDOMS
 from pdp_jax.likelihoods.wishart import Parameters
 from pdp_jax.numerics.pytrees import take
+from pdp_jax.run import driver
 
 nan = np.nan
 REALS = np.array([[0, 0.1, 0.3], [0.9, -0.4, 1], [2.5, 1.2, 1.9], [-0.9, 0.5, -1], [1.6, 0.9, 0]])
@@ -30,6 +34,7 @@ NIW = {
 }
 RUN = {"order": "given", "num_chains": 16, "num_warmup": 40, "num_samples": 2500}
 R, ALPHA = 0.4, 0.8
+EVERY = oracles.partitions(5)
 
 
 def _by_cluster(marginal, count=5):
@@ -90,6 +95,18 @@ def _count(column, concentration):
     return _by_cluster(marginal)
 
 
+def _dispersed(column, concentration, shape):
+    mean = (np.nansum(column) + 0.5) / np.isfinite(column).sum()
+
+    def marginal(own):
+        counts = column[own][~np.isnan(column[own])]
+        a, b = concentration, concentration * shape / mean + 1
+        ways = gammaln(shape + counts) - gammaln(shape) - gammaln(counts + 1)
+        return ways.sum() + betaln(a + counts.sum(), b + shape * len(counts)) - betaln(a, b)
+
+    return _by_cluster(marginal)
+
+
 def _columns(of, rows, concentration=None):
     if concentration:
         return sum(of(column, concentration) for column in rows.T)
@@ -136,6 +153,53 @@ def test_the_posterior_is_exact(name, moves):
     posterior = softmax(exact() + _log_priors())
     assert np.abs(posterior - softmax(_log_priors())).sum() / 2 > 0.08
     assert_matches(result.draws, posterior)
+
+
+def _assert_joint_matches(result, trace, log_likelihoods):
+    """`log_likelihoods` are (grid, partitions), and `trace` holds places on the grid."""
+    joint = softmax(log_likelihoods + _log_priors())
+    assert_matches(result.draws, joint.sum(0))
+    places, means = np.arange(len(joint)), trace.mean(1)
+    error = means.std(ddof=1) / np.sqrt(len(means))
+    assert abs(means.mean() - joint.sum(1) @ places) < 5 * error < abs(means.mean() - places.mean())
+
+
+@pytest.mark.slow
+def test_counts_with_a_learned_shape():
+    rows = pd.DataFrame({"visits": pd.array([0, 1, 14, None, 5], "Int64")})
+    result = pdp_jax.fit(rows, R, ALPHA, **RUN)
+    counts = rows.to_numpy(float, na_value=nan)
+    exact = np.array([_columns(partial(_dispersed, shape=shape), counts) for shape in SHAPES])
+    shapes = result._found.likelihood.parts[0].shape[..., 0]
+    _assert_joint_matches(result, np.searchsorted(SHAPES, shapes), exact)
+
+
+@pytest.mark.slow
+def test_learned_degrees_of_freedom(monkeypatch):
+    rows = GAPPY * [[1], [1], [1], [1], [8]]
+    monkeypatch.setattr(driver, "padded_size", lambda *_: 8)
+    result = pdp_jax.fit(rows, R, ALPHA, likelihood=StudentT(**NIW), **RUN)
+    exact = np.array([_reals(rows, df) for df in FREEDOMS])
+    _assert_joint_matches(result, np.searchsorted(FREEDOMS, result.posterior["df"]), exact)
+
+
+@pytest.mark.parametrize("shape", [0.5, 512.0])
+def test_the_parts_of_the_negative_binomial_agree(shape):
+    counts = np.array([0, 1, 14, 3, 5])
+    x, product, _ = Mixed().prepare(pd.DataFrame({"visits": counts}))
+    model = product.parts[0].replace(shape=np.full(1, shape, "f"))
+    exact = _dispersed(counts * 1.0, float(model.concentration[0]), shape)[EVERY.index((0,) * 5)]
+
+    @jax.jit
+    def found(model):
+        stats, rest = (take(summarize(model, x[i:], np.zeros(5 - i, int), 1), 0) for i in (0, 1))
+        slopes = jax.grad(model.log_marginal)(stats)
+        by_slopes = sum(map(jax.numpy.vdot, slopes, model.statistics(x[2]), strict=True))
+        expected = model.expected_log_likelihood(model.expectation(stats), x[2])
+        joining = model.log_predictive(model.predictor(rest), x[0]) + model.log_marginal(rest)
+        return model.log_marginal(stats), joining, expected - by_slopes
+
+    np.testing.assert_allclose(found(model), [exact, exact, 0], atol=5e-3)
 
 
 @pytest.mark.slow

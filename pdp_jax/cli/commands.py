@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -80,7 +80,7 @@ def compare(args: Namespace) -> None:
 
     def fitted(method: Method, other: Method) -> FitResult:
         with messages.translated(args, seen.index, seen.columns):
-            options = {k: v for k, v in _options(args, table).items() if k not in ONLY_FOR[other]}
+            options = {k: v for k, v in _options(args).items() if k not in ONLY_FOR[other]}
             return pdp_jax.fit(seen, method=method, discount=args.discount, **options)
 
     # The variational fit goes first, because it refuses some values of r.
@@ -161,11 +161,17 @@ def model_options(args: Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names + lengths} | {"progress": not args.quiet}
 
 
-def _options(args: Namespace, table: columns.Table) -> dict[str, Any]:
+def _named_kinds(args: Namespace) -> dict[str, Kind]:
+    named = [(name, kind) for kind in KINDS for name in getattr(args, kind) or ()]
+    if len(dict(named)) < len(named):
+        raise ValueError("a column is named twice among --real, --categorical and --count")
+    return dict(named)
+
+
+def _options(args: Namespace) -> dict[str, Any]:
     resolution = args.resolution[0] if len(args.resolution or ()) == 1 else args.resolution
     family = pdp_jax.StudentT if args.student_t else pdp_jax.Gaussian
-    kinds = cast(dict[str, Kind], table.kinds)
-    likelihood = pdp_jax.Mixed(kinds, family(args.covariance, resolution=resolution))
+    likelihood = pdp_jax.Mixed(_named_kinds(args), family(args.covariance, resolution=resolution))
     return model_options(args) | {"likelihood": likelihood, "batch_size": args.batch_size}
 
 
@@ -175,18 +181,15 @@ def _fitted[Result](
     """`fit` or `sweep`, whose report names the dropped columns."""
     with messages.translated(args, table.values.index, table.values.columns):
         warnings.filterwarnings("ignore", "column .* is dropped")
-        options = _options(args, table) | {"method": args.method} | more
+        options = _options(args) | {"method": args.method} | more
         return outputs.checkpointed(args, partial(function, table.values, **options))
 
 
 def read_table(args: Namespace) -> columns.Table:
     """The columns that the arguments choose, from the file that they name."""
-    named = [(name, kind) for kind in KINDS for name in getattr(args, kind) or ()]
-    if len(dict(named)) < len(named):
-        raise ValueError("a column is named twice among --real, --categorical and --count")
-    notation = Notation.of(args)
+    kinds, notation = _named_kinds(args), Notation.of(args)
     source = tables.load(args, notation.decimal)
-    return columns.choose(source, notation, args.columns, args.labels, dict(named))
+    return columns.choose(source, notation, args.columns, args.labels, kinds)
 
 
 def _begin(args: Namespace, names: Sequence[str]) -> tuple[columns.Table, str, outputs.Destination]:

@@ -55,6 +55,15 @@ class Data[Encoded, Arranged, Model](ABC):
         """The kind of each column that is used, where columns have kinds."""
         return {}
 
+    @property
+    def aside(self) -> list[str]:
+        """The columns that are described, but not clustered."""
+        return []
+
+    def relevance(self, labels: np.ndarray) -> dict[str, float]:
+        """For each column of a table, the probability that its law differs among these clusters."""
+        return {}
+
     def log_jacobian(self, observed: bool) -> float:
         """What puts a log density of all the rows, or of their `observed` cells, in their units."""
         return 0.0

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdp_jax.likelihoods import discrete
+from pdp_jax.likelihoods import discrete, dispersed
 from pdp_jax.likelihoods.base import Columns, Prepared
 from pdp_jax.likelihoods.product import Product
 from pdp_jax.support.inputs import CellError
@@ -70,7 +70,8 @@ class Tallies(Columns):
 
     def decode(self, description: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         rates = description["rate"]
-        return {"mean": rates, "covariance": rates[..., None] * np.eye(rates.shape[1])}
+        variances = description.get("count_variance", rates)
+        return {"mean": rates, "covariance": variances[..., None] * np.eye(rates.shape[1])}
 
 
 class SideBySide(Columns):
@@ -96,6 +97,10 @@ class SideBySide(Columns):
     def encode(self, rows: np.ndarray) -> np.ndarray:
         pairs = zip(self.parts, self.places, strict=True)
         return np.hstack([part.encode(rows[:, places]) for part, places in pairs])
+
+    def to_fit(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        pairs = zip(self.parts, self.places, strict=True)
+        return np.hstack([part.to_fit(rows[:, places], rng) for part, places in pairs])
 
     def _joined(self, blocks: list[np.ndarray]) -> np.ndarray:
         rows = np.full((len(blocks[0]), self.size), np.nan)
@@ -152,13 +157,19 @@ def _categories(given: float | None, rows: np.ndarray, columns: Indicators) -> P
     return Prepared(jnp.asarray(x, float), likelihood, columns)
 
 
-def _counts(given: float | None, rows: np.ndarray, names: list[str]) -> Prepared:
+def _counts(family: Any, rows: np.ndarray, names: list[str]) -> Prepared:
+    """`family` is a `Poisson`, or None for counts that may vary more."""
     present = np.ma.masked_invalid(rows)
     columns = Tallies(names, np.maximum(present.std(0).filled(1), 1))
     x = columns.encode(rows)
     mean = (np.nansum(rows, 0) + _PSEUDOCOUNT) / np.maximum(present.count(0), 1)
-    settings = (jnp.asarray(a, float) for a in (mean, columns.unit))
-    likelihood = discrete.GammaPoisson(*_concentration(given, len(names)), *settings)
+    concentration, learned = _concentration(family and family.concentration, len(names))
+    likelihood = discrete.GammaPoisson(
+        concentration, learned, jnp.asarray(mean, float), jnp.asarray(columns.unit, float)
+    )
+    if family is None:
+        shape = jnp.asarray(np.full(len(names), dispersed.SHAPES[-1]), float)
+        likelihood = dispersed.BetaNegativeBinomial(**vars(likelihood), shape=shape)
     return Prepared(jnp.asarray(x, float), likelihood, columns)
 
 
@@ -174,7 +185,7 @@ def prepare(
         if kind == "real":
             parts.append(families.real.prepare(cells, titles))
         elif kind == "count":
-            parts.append(_counts(families.count.concentration, cells, titles))
+            parts.append(_counts(families.count, cells, titles))
         else:
             indicators = Indicators(titles, [levels[i] for i in own])
             parts.append(_categories(families.categorical.concentration, cells, indicators))

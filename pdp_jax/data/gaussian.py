@@ -24,7 +24,7 @@ MAX_FULL_COLUMNS = 500
 _MAX_AUTO_FULL_COLUMNS = 50
 MAX_FLOAT32_NU = 1e5
 _BYTES_PER_PAIR = 200  # Of columns: the encoding, and the covariances of a result's slots.
-_MAX_DF = 1000
+_MAX_DF, _FIRST_DF = 1000, 4.0
 _MIN_BLUR = 1e-10  # Near what float32 resolves in a column of unit spread.
 
 
@@ -87,6 +87,11 @@ class Gaussian:
     @property
     def _describes_columns(self) -> bool:
         return any(value is not None for value in (self.mean, self.scale, self.resolution))
+
+    @property
+    def _is_open(self) -> bool:
+        """Whether it says nothing about which columns there are."""
+        return self.covariance == "auto" and not self._describes_columns
 
     def _suited(self, num_columns: int) -> Self:
         """With "auto" settled. A full covariance costs the cube of the number of columns."""
@@ -210,7 +215,7 @@ class StudentT(Gaussian):
     `Gaussian`.
 
     Args:
-        df: Degrees of freedom, above 2. The lower, the heavier the tails.
+        df: Degrees of freedom, above 2. The lower, the heavier the tails. None learns them.
 
     Example:
         >>> from pdp_jax import StudentT, datasets
@@ -218,15 +223,17 @@ class StudentT(Gaussian):
         (300, 3)
     """
 
-    df: float = field(default=4.0, kw_only=True)
+    df: float | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 2 < checks.scalar("df", self.df) <= _MAX_DF:
+        if self.df is not None and not 2 < checks.scalar("df", self.df) <= _MAX_DF:
             raise ValueError(f"df must be above 2 and at most {_MAX_DF}; got {self.df}")
 
     def _encoded(self, rows: np.ndarray, columns: Standardized) -> Prepared:
         """With one more column, for the unknown w."""
         x, likelihood, _ = super()._encoded(rows, columns)
-        heavy = HeavyWishart(**vars(likelihood), df=_on_device(self.df, x.dtype))
+        heavy = HeavyWishart(**vars(likelihood), df=_on_device(self.df or _FIRST_DF, x.dtype))
+        if self.df is None:
+            heavy = heavy.replace(learned=(*heavy.learned, "df"))
         return Prepared(jnp.asarray(Weighted.blank(x)), heavy, Weighted(**vars(columns)))

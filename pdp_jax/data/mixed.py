@@ -85,12 +85,16 @@ class Mixed(_OfTables):
     In a data frame, text, booleans, categories and 0/1 columns are "categorical", and integers
     that look like counts are "count". Other columns, and all those of an array, are "real".
 
+    Unless `real` is chosen, a fit also tailors the columns that `columns` does not name: it sets
+    aside those that show no sign of groups, and allows for spikes, skew and one-hot blocks.
+
     Args:
         columns: "real", "categorical" or "count" for any column, by name or, in an array, position.
         real: A `Gaussian` or a `StudentT`, for the real columns together. By default their
             covariance is full up to 50 of them, and reduced above.
         categorical: For the categorical columns.
-        count: For the counts.
+        count: For the counts. By default they are negative binomial, or `Poisson()` if `columns`
+            names one.
 
     Example:
         >>> import pandas as pd
@@ -103,7 +107,7 @@ class Mixed(_OfTables):
     columns: Mapping[Any, Kind] | None = None
     real: Gaussian = Gaussian("auto")  # noqa: RUF009 (frozen)
     categorical: Categorical = Categorical()
-    count: Poisson = Poisson()
+    count: Poisson | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.columns, Mapping | None):
@@ -111,7 +115,8 @@ class Mixed(_OfTables):
         for name, kind in (self.columns or {}).items():
             checks.choice(f"the kind of column {name}", kind, KINDS)
         for name, family in zip(KINDS, (Gaussian, Categorical, Poisson), strict=True):
-            if not isinstance(value := getattr(self, name), family):
+            value = getattr(self, name)
+            if not isinstance(value, family) and (name != "count" or value is not None):
                 raise ValueError(f"{name} must be like {family.__name__}(); got {value!r}")
 
     def bind(self, X: ArrayLike) -> Gaussian | Schema:
@@ -122,4 +127,5 @@ class Mixed(_OfTables):
         real = self.real._suited(schema.kinds.count("real"))
         if set(schema.kinds) == {"real"}:
             return real
-        return replace(schema, families=replace(self, real=real))
+        count = self.count or (Poisson() if "count" in (self.columns or {}).values() else None)
+        return replace(schema, families=replace(self, real=real, count=count))

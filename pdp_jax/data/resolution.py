@@ -9,19 +9,20 @@ from scipy.spatial import KDTree
 
 from pdp_jax.data.standardize import Standardized
 
-_MIN_PLACES = 50
+_FEW_PLACES = 12
 _MAX_PROBES = 500
 _MAX_SNAPPING = 0.2**2
 
 
 def error_variance(rows: np.ndarray, x: np.ndarray, columns: Standardized) -> np.ndarray:
     """The variance of the recording error in each encoded column `x` of `rows`."""
-    steps, repeated = np.array([_grid(column) for column in rows.T]).T
+    steps, repeated = np.array([grid(column) for column in rows.T]).T
     rounding = (repeated * steps**2 / 12) @ columns.forward**2
     if not repeated.all():
         return rounding
+    x = x[~np.isnan(x).all(1)]
     places, copies = np.unique(np.nan_to_num(x), axis=0, return_counts=True)
-    if len(places) <= _MIN_PLACES:
+    if len(places) <= _FEW_PLACES:
         # Two or three distinct rows are no sign of a grid: they are the clusters.
         return rounding * min(1, (len(places) - 1) / 4) ** 2
     if len(places) == len(x):
@@ -30,7 +31,7 @@ def error_variance(rows: np.ndarray, x: np.ndarray, columns: Standardized) -> np
     return np.maximum(rounding, _snapping_variance(places, copies, cell))
 
 
-def _grid(column: np.ndarray) -> tuple[float, float]:
+def grid(column: np.ndarray) -> tuple[float, float]:
     """A column's usual step between distinct values, and the share of its values that repeat."""
     column = column[~np.isnan(column)]
     steps = np.diff(np.unique(column))
@@ -52,4 +53,7 @@ def _snapping_variance(places: np.ndarray, copies: np.ndarray, cell: float) -> f
     typical = np.exp(np.average(np.log(copies), weights=copies))
     repeated = 1 - len(places) / copies.sum()
     variance = repeated * np.quantile(spacing, 0.75) * typical ** (2 / size) / size
+    if copies.max() > _FEW_PLACES and (copies == 1).sum() > copies.sum() / 2:
+        # Where most rows occur once, the commonest sets the volume.
+        variance = max(variance, np.median(spacing) * copies.max() ** (2 / size) / size)
     return min(float(variance), _MAX_SNAPPING)

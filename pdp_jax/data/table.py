@@ -2,14 +2,17 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from scipy.special import expit
 
+from pdp_jax.data import dependence, tailoring
 from pdp_jax.data.base import Data
+from pdp_jax.data.mixed import Mixed
 from pdp_jax.gibbs.schedule import check_moves
 from pdp_jax.kernels.samplers import TableSampler
 from pdp_jax.likelihoods.base import Likelihood, cells_of, stats_size
@@ -40,20 +43,24 @@ class Table(Data[np.ndarray, np.ndarray, Likelihood]):
     def __init__(self, X: Rows, family: Any, sample: np.ndarray | None = None) -> None:
         self.names = inputs.column_names(X)
         self.family = family.bind(X) if hasattr(family, "bind") else family
+        prepare = self.family.prepare
+        if isinstance(family, Mixed):
+            prepare = partial(tailoring.prepare, family, self.family)
         cells = self._numbers(X)
         self.num_rows, self.width = cells.shape
         self.checksum, self._whole, self._cells = 0, None, None
         if sample is None:
             rows = self._checked(cells)
-            x, self.likelihood, self.columns = self.family.prepare(rows, self.names)
+            x, self.likelihood, self.columns = prepare(rows, self.names)
             self._whole = x
         else:
             self._cells = self._rows(cells) if cells.dtype == object else cells
             sample = np.union1d(sample, self._extremes(self._cells))
             with inputs.numbered(sample):
                 rows = self._rows(cells[sample])
-                x, self.likelihood, self.columns = self.family.prepare(rows, self.names)
-            if np.isnan(rows).any():  # Rows outside the sample may have other gaps.
+                x, self.likelihood, self.columns = prepare(rows, self.names)
+            # Rows outside the sample may have other gaps.
+            if np.isnan(rows).any():
                 self.likelihood = allowing(self.likelihood, np.full((1, x.shape[1]), np.nan))
         self.encoded_width, self.dtype = x.shape[1], x.dtype
 
@@ -76,6 +83,21 @@ class Table(Data[np.ndarray, np.ndarray, Likelihood]):
         kinds = zip(self.titles, getattr(self.family, "kinds", ["real"] * self.width), strict=True)
         dropped = self.dropped
         return {name: kind for name, kind in kinds if name not in dropped}
+
+    @property
+    def aside(self) -> list[str]:
+        return self.columns.aside
+
+    def relevance(self, labels: np.ndarray) -> dict[str, float]:
+        some = np.random.default_rng(0).permutation(self.num_rows)[:_MANY_ROWS]
+        rows = self.columns.restore(self.read(some).astype(float))
+        if rows.shape[1] != self.width:  # A user's encoding need not have an inverse.
+            return {}
+        categories = [levels is not None for levels in self.levels]
+        chances = expit(dependence.on_labels(rows, categories, labels[some]))
+        unused = {*self.dropped, *self.aside} if labels.any() else self.titles
+        pairs = zip(self.titles, chances.tolist(), strict=True)
+        return {name: 0.0 if name in unused else chance for name, chance in pairs}
 
     def _numbers(self, X: Rows) -> np.ndarray:
         return self.family.numbers(X) if hasattr(self.family, "numbers") else inputs.as_cells(X)
@@ -114,7 +136,8 @@ class Table(Data[np.ndarray, np.ndarray, Likelihood]):
         """Some encoded rows."""
         if self._cells is None:
             return np.asarray(self._whole)[rows]
-        return self.columns.encode(self._cells[rows].astype(np.float64)).astype(self.dtype)
+        x = self.columns.to_fit(self._cells[rows].astype(np.float64), np.random.default_rng(0))
+        return x.astype(self.dtype)
 
     @cached_property
     def x(self) -> Array:

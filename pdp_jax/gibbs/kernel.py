@@ -126,7 +126,10 @@ def step(
         stats = stats if cells.latent else recounted(stats, assignment, moved)
         assignment = moved
     if cells.latent:  # The parallel sweep integrated them out, so they must be drawn next.
-        rows = cells.complete(jax.random.fold_in(keys[1], 1), parameters, x, assignment.labels)
+        given = parameters, x, assignment.labels
+        if resample_likelihood:
+            likelihood = cells.resample_latent(jax.random.fold_in(keys[1], 2), *given)
+        rows = cells_of(likelihood).complete(jax.random.fold_in(keys[1], 1), *given)
         state = state.replace(rows=rows)
         stats = summarize(likelihood, rows, assignment.labels, num_slots)
     if resample_likelihood:

@@ -27,6 +27,10 @@ class Columns(Pytree):
         """Rows as the likelihood takes them."""
         return rows
 
+    def to_fit(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`encode`, for rows that are to join the clusters. It may draw what their values hide."""
+        return self.encode(rows)
+
     @property
     def log_jacobian(self) -> float:
         """What to add to a log density of one encoded row to put it in the user's units."""
@@ -52,6 +56,11 @@ class Columns(Pytree):
     def dropped(self) -> dict[str, str]:
         """The columns that are not used, each with the reason."""
         return {}
+
+    @property
+    def aside(self) -> list[str]:
+        """The columns that follow a law of their own, whatever the cluster."""
+        return []
 
     def decode(self, description: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The output of `Likelihood.describe`, stacked over clusters, in the user's units."""
@@ -241,6 +250,14 @@ class Cells[P = Any]:
     def expected_scores(self, expectations: Any, x: Array, used: Array | None = None) -> Array:
         """The same for `expected_log_likelihood`."""
         return score(self._likelihood.expected_log_likelihood, expectations, x)
+
+    def resample_latent(self, key: Array, parameters: P, x: Array, labels: Array) -> Likelihood:
+        """Draw the latent cells' hyperparameters, with the cells integrated out."""
+        return self._likelihood
+
+    def maximize_latent(self, stats: Stats, x: Array, weights: Array) -> Likelihood:
+        """The best such hyperparameters, for slots with these `stats` and (N, T) `weights`."""
+        return self._likelihood
 
     def complete(self, key: Array, parameters: P, x: Array, labels: Array) -> Array:
         """The rows with their latent cells drawn, given the `parameters` of every slot."""

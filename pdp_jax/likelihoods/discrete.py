@@ -21,8 +21,8 @@ from pdp_jax.numerics.special import dot, log_rising
 LOG_GRID = np.linspace(-3, 8, 23)
 CONCENTRATION_PRIOR = (1.0, 2.0)  # mean and sd of a normal on its logarithm, kept to LOG_GRID
 
-_Pair = tuple[Array, Array]
-_Sums = tuple[Array, Array, Array]
+Pair = tuple[Array, Array]
+Sums = tuple[Array, Array, Array]
 
 
 def _log_prior(concentration: Array) -> Array:
@@ -49,9 +49,13 @@ class _Concentrated[S, P](Likelihood[S, P], Cells[P]):
 
         return self.replace(concentration=grid[pick(jax.vmap(log_posterior)(grid))])
 
-    def resample(self, key: Array, stats: S, parameters: P) -> Self:
+    def _drawing(self, key: Array) -> Callable[[Array], Array]:
+        """A function that draws a place on a grid for each column, given their log weights."""
         (u,) = variates.uniforms(key, self.concentration.shape)
-        return self._choose(stats, lambda a: variates.categorical(u, jnp.exp(a - a.max(0))))
+        return lambda logs: variates.categorical(u, jnp.exp(logs - logs.max(0)))
+
+    def resample(self, key: Array, stats: S, parameters: P) -> Self:
+        return self._choose(stats, self._drawing(key))
 
     def maximize(self, stats: S) -> Self:
         return self._choose(stats, lambda logs: logs.argmax(0))
@@ -85,7 +89,7 @@ class DirichletCategorical(_Concentrated[Array, Array]):
     def _totals(self, values: Array) -> Array:
         return dot(values, np.eye(len(self.sizes), dtype=values.dtype)[self._column])
 
-    def _posterior(self, counts: Array, less: int = 0) -> _Pair:
+    def _posterior(self, counts: Array, less: int = 0) -> Pair:
         """The Dirichlet's (L,) parameters and their sums, with so many rows of each level less."""
         prior, totals = self.concentration[self._column], self._totals(counts)[self._column]
         counts, totals = (jnp.maximum(a - less, 0) for a in (counts, totals))
@@ -130,14 +134,14 @@ class DirichletCategorical(_Concentrated[Array, Array]):
         return {"chances": jnp.divide(*self._posterior(stats))}
 
 
-def _stirling_rest(x: Array) -> Array:
+def stirling_rest(x: Array) -> Array:
     """lgamma(x) - x log x + x, which stays small."""
     small, large = jnp.minimum(x, 10), jnp.maximum(x, 10)
     series = jnp.log(2 * jnp.pi / large) / 2 + (1 / 12 - 1 / (360 * large**2)) / large
     return jnp.where(x < 10, gammaln(small) - small * jnp.log(small) + small, series)
 
 
-class GammaPoisson(_Concentrated[_Sums, _Pair]):
+class GammaPoisson(_Concentrated[Sums, Pair]):
     """A cluster's rate in a column is Gamma(concentration, rate concentration / mean).
 
     A row holds its counts over `unit`, so that they weigh like other columns in a distance, and
@@ -147,61 +151,64 @@ class GammaPoisson(_Concentrated[_Sums, _Pair]):
     mean: Array
     unit: Array
 
-    def _cells(self, row: Array) -> _Pair:
+    def _cells(self, row: Array) -> Pair:
         scaled, present = jnp.split(row, 2, -1)
         return jnp.round(scaled * self.unit), present
 
-    def _posterior(self, stats: Sequence[Array]) -> _Pair:
+    def _posterior(self, stats: Sequence[Array]) -> Pair:
         return self.concentration + stats[0], self.concentration / self.mean + stats[1]
 
-    def statistics(self, row: Array) -> _Sums:
+    def statistics(self, row: Array) -> Sums:
         """The last is the log likelihood at `mean`. The marginal adds to it, and little cancels."""
         return *self._cells(row), self.log_likelihood((self.mean, jnp.log(self.mean)), row)
 
-    def _marginals(self, stats: _Sums) -> Array:
+    def _marginals(self, stats: Sums) -> Array:
         (shape, rate), excess = self._posterior(stats), stats[0] - stats[1] * self.mean
         gain = shape * jnp.log(shape / (rate * self.mean)) - excess
-        return gain + (_stirling_rest(shape) - _stirling_rest(self.concentration))
+        return gain + (stirling_rest(shape) - stirling_rest(self.concentration))
 
-    def log_marginal(self, stats: _Sums) -> Array:
+    def log_marginal(self, stats: Sums) -> Array:
         return self._marginals(stats).sum() + stats[2]
 
-    def predictor(self, stats: _Sums, *, normalized: bool = False) -> _Pair:
+    def predictor(self, stats: Sums, *, normalized: bool = False) -> Pair:
         return self._posterior(stats)
 
-    def log_predictive(self, predictor: _Pair, row: Array) -> Array:
+    def log_predictive(self, predictor: Pair, row: Array) -> Array:
         (shape, rate), (counts, present) = predictor, self._cells(row)
         ways = log_rising(shape, counts) - gammaln(counts + 1)
         return (ways - counts * jnp.log1p(rate) - present * shape * jnp.log1p(1 / rate)).sum()
 
-    def member_predictor(self, stats: _Sums) -> _Pair:
+    def member_predictor(self, stats: Sums) -> Pair:
         return stats[:2]
 
-    def log_member_predictive(self, predictor: _Pair, row: Array) -> Array:
+    def log_member_predictive(self, predictor: Pair, row: Array) -> Array:
         rest = [jnp.maximum(a - b, 0) for a, b in zip(predictor, self._cells(row), strict=True)]
         return self.log_predictive(self._posterior(rest), row)
 
-    def sample_parameters(self, key: Array, stats: _Sums) -> _Pair:
+    def sample_parameters(self, key: Array, stats: Sums) -> Pair:
         shape, rate = self._posterior(stats)
         (u,) = variates.uniforms(key, (variates.GAMMA_UNIFORMS, len(shape)))
         draws = jnp.maximum(variates.gamma(u, shape) / rate, 1e-30)
         return draws, jnp.log(draws)
 
-    def expectation(self, stats: _Sums) -> _Pair:
+    def expectation(self, stats: Sums) -> Pair:
         shape, rate = self._posterior(stats)
         return shape / rate, digamma(shape) - jnp.log(rate)
 
-    def log_likelihood(self, parameters: _Pair, row: Array) -> Array:
+    def log_likelihood(self, parameters: Pair, row: Array) -> Array:
         (rates, log_rates), (counts, present) = parameters, self._cells(row)
         return dot(log_rates, counts) - dot(rates, present) - gammaln(counts + 1).sum()
 
-    def expected_log_likelihood(self, expectation: _Pair, row: Array) -> Array:
+    def expected_log_likelihood(self, expectation: Pair, row: Array) -> Array:
         return self.log_likelihood(expectation, row)
 
-    def impute(self, key: Array, parameters: _Pair, x: Array, labels: Array) -> Array:
+    def _draw(self, key: Array, parameters: Pair, labels: Array) -> Array:
+        return jax.random.poisson(key, parameters[0][labels])
+
+    def impute(self, key: Array, parameters: Pair, x: Array, labels: Array) -> Array:
         counts, present = self._cells(x)
-        counts = jnp.where(present > 0, counts, jax.random.poisson(key, parameters[0][labels]))
+        counts = jnp.where(present > 0, counts, self._draw(key, parameters, labels))
         return jnp.hstack([counts / self.unit, jnp.ones_like(present)])
 
-    def describe(self, stats: _Sums) -> dict[str, Array]:
+    def describe(self, stats: Sums) -> dict[str, Array]:
         return {"rate": jnp.divide(*self._posterior(stats))}

@@ -139,17 +139,23 @@ class GappyWishart(HierarchicalWishart, Cells[Parameters]):
         """(C, E) encoded rows, from gaps at their means and their noise."""
         return (seen.values + seen.folded).reshape(self.mean.size, -1).T
 
+    @staticmethod
+    def _of_rows(parameters: Parameters, labels: Array) -> tuple[Array, Array, Array]:
+        """Each row's Gaussian, as `condition` takes it."""
+        root, center, shift = (jnp.moveaxis(a[labels], 0, -1) for a in parameters[:3])
+        return root, center, shift
+
     def complete(self, key: Array, parameters: Parameters, x: Array, labels: Array) -> Array:
         def drawn(chunk: tuple[Array, Array, Array]) -> Array:
             key, values, rows = chunk
-            root, center, shift = (jnp.moveaxis(a[labels[rows]], 0, -1) for a in parameters[:3])
+            own = self._of_rows(parameters, labels[rows])
 
             def add(noise: Array, step: Array, direction: Array) -> Array:
                 (u,) = variates.uniforms(jax.random.fold_in(key, step + 1), values[:, :1].shape)
                 return noise + direction * variates.normal(u)
 
             zeros = jnp.zeros_like(values)
-            seen = condition((root, center, shift), values, self.max_gaps, add, zeros)
+            seen = condition(own, values, self.max_gaps, add, zeros)
             return self._finished(jax.random.fold_in(key, 0), seen)
 
         values, rows, places = self._chunks(x)

@@ -5,19 +5,23 @@ clusters are conjugate, so every move applies as it is.
 """
 
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.scipy.special import gammaln, logsumexp
 
-from pdp_jax.likelihoods.conditioning import Seen
+from pdp_jax.likelihoods.conditioning import Seen, condition
 from pdp_jax.likelihoods.gaps import GappyWishart, WeightedMoments
-from pdp_jax.likelihoods.wishart import Moments, Predictor, outer
+from pdp_jax.likelihoods.wishart import Moments, Parameters, Predictor, outer
 from pdp_jax.numerics import variates
+from pdp_jax.numerics.branching import for_used
 from pdp_jax.numerics.special import log_rising, squared_distance
+from pdp_jax.partitions.padding import PADDING
+
+FREEDOMS = np.array([2.5, 3, 4, 6, 9, 14, 22, 35, 60, 100, 200])
 
 _UNIT = 2.0**-20  # So that a weight adds nothing to the distances by which rows are paired.
 _LOG_WEIGHTS = 0.3 * np.arange(-53, 11, dtype=np.float32)  # Where a new row's weight is tried.
@@ -32,7 +36,10 @@ class _Scaled(NamedTuple):
 
 
 class HeavyWishart(GappyWishart):
-    """x ~ Normal(mu, Sigma / w) with w ~ Gamma(df / 2, rate df / 2), for a given `df`."""
+    """x ~ Normal(mu, Sigma / w) with w ~ Gamma(df / 2, rate df / 2).
+
+    If "df" is `learned`, it is uniform on `FREEDOMS`.
+    """
 
     df: Array = field(kw_only=True)
 
@@ -108,6 +115,52 @@ class HeavyWishart(GappyWishart):
         weight = jnp.maximum(draw, 1e-30)
         rows = super()._finished(key, seen._replace(folded=seen.folded / jnp.sqrt(weight)))
         return jnp.column_stack([rows, weight * _UNIT])
+
+    def _fits(self, seen: Seen, slack: Array | float, shares: Array) -> Array:
+        """The weighted log likelihood of a chunk under each of `FREEDOMS`, up to a constant."""
+
+        def under(df: Array) -> Array:
+            falls = self.replace(df=df)._below_peak(seen, slack)[0]
+            return jnp.where(shares > 0, shares * falls, 0).sum()
+
+        return jax.vmap(under)(jnp.asarray(FREEDOMS, self.df.dtype))
+
+    def resample_latent(self, key: Array, parameters: Parameters, x: Array, labels: Array) -> Self:
+        if "df" not in self.learned:
+            return self
+
+        def fits(chunk: tuple[Array, Array]) -> Array:
+            values, rows = chunk
+            own = labels.at[rows].get(mode="fill", fill_value=PADDING)
+            seen = condition(self._of_rows(parameters, own), values, self.max_gaps)
+            return self._fits(seen, 0, own < PADDING)
+
+        logs = lax.map(fits, self._chunks(x)[:2]).sum(0)
+        (u,) = variates.uniforms(key, ())
+        drawn = variates.categorical(u, jnp.exp(logs - logs.max()))
+        return self.replace(df=jnp.asarray(FREEDOMS, self.df.dtype)[drawn])
+
+    def maximize_latent(self, stats: WeightedMoments, x: Array, weights: Array) -> Self:
+        if "df" not in self.learned:
+            return self
+        chunks = self._chunks(x)
+
+        def of_slot(slot: tuple[WeightedMoments, Array]) -> Array:
+            parameters, slack = self.expectation(slot[0])
+
+            def fits(chunk: tuple[Array, Array]) -> Array:
+                seen = condition(parameters[:3], chunk[0], self.max_gaps)
+                return self._fits(seen, slack, chunk[1])
+
+            shares = slot[1].at[chunks.rows].get(mode="fill", fill_value=0)
+            return lax.map(fits, (chunks.values, shares)).sum(0)
+
+        used = stats.count > 0
+        best = for_used(of_slot, (stats, weights.T), used).sum(0).argmax()
+        return self.replace(df=jnp.where(used.any(), jnp.asarray(FREEDOMS, x.dtype)[best], self.df))
+
+    def trace(self) -> dict[str, Array]:
+        return super().trace() | ({"df": self.df} if "df" in self.learned else {})
 
     def describe(self, stats: Moments) -> dict[str, Array]:
         description = super().describe(stats)

@@ -107,6 +107,14 @@ class Product(Likelihood[Parts, Parts], Cells[Parts]):
     def expected_log_likelihood(self, expectation: Parts, row: Array) -> Array:
         return self._sum("expected_log_likelihood", expectation, self.cut(row))
 
+    def resample_latent(self, key: Array, parameters: Parts, x: Array, labels: Array) -> Self:
+        own = self._keys(key), parameters, self.cut(x)
+        return self.replace(parts=self._each("resample_latent", *own, labels=labels))
+
+    def maximize_latent(self, stats: Parts, x: Array, weights: Array) -> Self:
+        own = stats, self.cut(x)
+        return self.replace(parts=self._each("maximize_latent", *own, weights=weights))
+
     def complete(self, key: Array, parameters: Parts, x: Array, labels: Array) -> Array:
         own = self._keys(key), parameters, self.cut(x)
         return jnp.hstack(self._each("complete", *own, labels=labels))

@@ -60,7 +60,7 @@ def fitted_figure(data: Table, fits: Sequence[Panel]) -> Figure:
     """The fitted rows' measurements and counts; or if there are none, their categories."""
     if "mean" not in fits[0].clusters:
         raise ValueError("a picture of the clusters needs a likelihood that describes their means")
-    kinds = data.kinds
+    kinds = {name: kind for name, kind in data.kinds.items() if name not in data.aside}
     if numeric := [i for i, name in enumerate(data.titles) if kinds.get(name) in ("real", "count")]:
         return _rows_figure(data, fits, numeric)
     figure = Figure(figsize=(7 * len(fits), 7), layout="constrained")

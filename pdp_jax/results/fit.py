@@ -28,6 +28,7 @@ lazy from pdp_jax.plots import draws as pictures
 lazy from pdp_jax.plots.clusters import Panel, fitted_figure
 
 Picture = Literal["clusters", "coclustering", "traces", "posterior"]
+_MAX_LISTED = 50
 
 
 class FitResult(Predictions):
@@ -111,6 +112,14 @@ class FitResult(Predictions):
     def sizes(self) -> np.ndarray:
         """(K,) the number of rows in each cluster."""
         return np.bincount(self.labels)
+
+    @cached_property
+    def relevance(self) -> dict[str, float]:
+        """For each column of a table, the probability that it differs among the clusters.
+
+        It is 0 for a column that was dropped or set aside.
+        """
+        return self._data.relevance(self.labels)
 
     @cached_property
     def posterior(self) -> dict[str, np.ndarray]:
@@ -219,6 +228,11 @@ class FitResult(Predictions):
             if names := [name for name, own in self.column_kinds.items() if own == kind]:
                 lines.append(f"Taken as {kind}: {', '.join(names)}")
         lines += [f"Dropped column {name}: {why}" for name, why in self.dropped_columns.items()]
+        if aside := self._data.aside:
+            lines.append(f"Set aside, with no sign of groups: {', '.join(aside)}")
+        if 1 < self._data.width <= _MAX_LISTED and self.relevance:
+            chances = (f"{name} {chance:.2f}" for name, chance in self.relevance.items())
+            lines.append(f"Relevance: {', '.join(chances)}")
         return "\n".join([*lines, "", *table])
 
 

@@ -29,6 +29,7 @@ class Imputation(NamedTuple):
 
     Attributes:
         filled: A table like the given one, with each gap at its mean, or its likeliest category.
+            Whole numbers stay whole.
         sd: (M, D) the standard deviation of each cell: 0 if it was given, NaN for a drawn category.
         draws: (num_draws, M, D) completed tables, to carry the doubt into later analyses.
     """
@@ -145,6 +146,7 @@ class Predictions(ABC):
             drawn = [data.columns.simulate(each, rows[own], rng) for each in completed]
             draws[:, own] = values = np.where(gaps[own], drawn, rows[own])
             means, spreads = values.mean(0), values.std(0, ddof=1)
+            means = np.where((values % 1 == 0).all((0, 1)), _nearest(values, means), means)
             for column, levels in enumerate(data.levels):
                 if levels is not None:
                     votes = (values[..., column, None] == np.arange(len(levels))).sum(0)
@@ -168,6 +170,11 @@ class Predictions(ABC):
     def _repr_html_(self) -> str:
         heading, _, rest = html.escape(self.summary()).partition("\n")
         return f"<strong>{heading}</strong><pre>{rest}</pre>"
+
+
+def _nearest(draws: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """The draw of each cell that is nearest to its mean."""
+    return np.take_along_axis(draws, np.abs(draws - means).argmin(0)[None], 0)[0]
 
 
 def _like(X: Rows, cells: np.ndarray, levels: list[list[str | float] | None]) -> ArrayOrFrame:

@@ -123,7 +123,8 @@ class Stream(Predictions):
 
     def update(self, X: Rows) -> np.ndarray:
         """Add rows in the order given, and return their (M,) clusters."""
-        x = self._data.encode(X).astype(self._now.law.alpha.dtype)
+        data, rng = self._table("a stream"), np.random.default_rng(int(self.sizes.sum()))
+        x = data.columns.to_fit(data.rows(X), rng).astype(self._now.law.alpha.dtype)
         likelihood, known = allowing(self._now.likelihood, x), self.num_clusters
         stats = cells_of(likelihood).adopt(self._now.stats)
         now = self._now._replace(likelihood=likelihood, stats=stats)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from pdp_jax.data.base import Data
 from pdp_jax.data.documents import Documents
+from pdp_jax.data.forms import Reformed
 from pdp_jax.data.gaussian import Gaussian
 from pdp_jax.data.table import Table
 from pdp_jax.data.words import Multinomial
@@ -118,8 +119,8 @@ class Problem:
         if sample_size is not None:
             self.sample = self.order[np.sort(self.rng.choice(num_rows, sample_size, replace=False))]
         data = Table(self.X, family, self.sample)
-        if isinstance(data.family, Gaussian):
-            self._family = data.family  # Mixed() on real columns is this same model.
+        if isinstance(data.family, Gaussian) and not isinstance(data.columns, Reformed):
+            self._family = data.family  # Mixed() on plain real columns is this same model.
         for name, reason in data.dropped.items():
             warn(f"column {name} is dropped: it is {reason}", UserWarning)
         return data

@@ -7,7 +7,7 @@ kind, or a new field whose class has a default for it, needs no new version; any
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pdp_jax.data import encoding, gaussian, mixed, posterior, principal, standardize, words
+from pdp_jax.data import encoding, forms, gaussian, mixed, posterior, principal, standardize, words
 from pdp_jax.data.documents import Documents
 from pdp_jax.data.schema import Schema
 from pdp_jax.data.table import Table
@@ -15,7 +15,16 @@ from pdp_jax.documents.kernel import DocumentState
 from pdp_jax.documents.model import WordModel
 from pdp_jax.gibbs.state import Assignment, GibbsInfo, GibbsState
 from pdp_jax.kernels.samplers import Iteration
-from pdp_jax.likelihoods import base, discrete, gaps, heavy, hierarchical, product, wishart
+from pdp_jax.likelihoods import (
+    base,
+    discrete,
+    dispersed,
+    gaps,
+    heavy,
+    hierarchical,
+    product,
+    wishart,
+)
 from pdp_jax.priors import laws
 from pdp_jax.priors.hyperpriors import Hyperpriors
 from pdp_jax.storage import saved
@@ -76,6 +85,12 @@ KINDS = {
     "category columns": Kind(encoding.Indicators, "names levels"),
     "count columns": Kind(encoding.Tallies, "names unit"),
     "mixed columns": Kind(encoding.SideBySide, "parts places widths unused size"),
+    "reformed columns": Kind(forms.Reformed, "forms inner typical"),
+    "unchanged column": Kind(forms.Form, ""),
+    "column set aside": Kind(forms.Aside, "name values edges counts moments"),
+    "one-hot block": Kind(forms.OneHot, "columns optional"),
+    "rating": Kind(forms.Rating, "values"),
+    "amount": Kind(forms.Amount, "name spikes unit tails limits whole"),
     # Likelihoods, as the user chose them
     "gaussian": Kind(gaussian.Gaussian, _GAUSSIAN),
     "student-t": Kind(gaussian.StudentT, f"{_GAUSSIAN} df"),
@@ -90,6 +105,7 @@ KINDS = {
     "wishart with weights": Kind(heavy.HeavyWishart, f"{_WISHART} max_gaps df"),
     "dirichlet": Kind(discrete.DirichletCategorical, "concentration learned base sizes"),
     "gamma": Kind(discrete.GammaPoisson, "concentration learned mean unit"),
+    "beta": Kind(dispersed.BetaNegativeBinomial, "concentration learned mean unit shape"),
     "product": Kind(product.Product, "parts widths"),
     "words": Kind(WordModel, "concentration document_concentration learned"),
     "moments": Kind(wishart.Moments, "count mean scatter"),

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from pdp_jax.likelihoods.base import Likelihood, Stats, expected_scores, summarize_soft
+from pdp_jax.likelihoods.base import Likelihood, Stats, cells_of, expected_scores, summarize_soft
 from pdp_jax.numerics.pytrees import select
 from pdp_jax.priors.hyperpriors import HYPERPRIORS
 from pdp_jax.priors.laws import Law
@@ -146,6 +146,7 @@ def update(
 ) -> Approximation:
     """The approximation with new `weights`. If `fresh`, the likelihood starts afresh too."""
     law, likelihood = old.optimum[:2]
+    likelihood = cells_of(likelihood).maximize_latent(old.summary.stats, x, old.weights)
     summary = summarize(likelihood, old.bins, x, weights)
     likelihood = select(fresh, likelihood.initialize(summary.stats), likelihood)
     optimum = optimize(law, likelihood, learned, old.bins, summary, law_steps)
