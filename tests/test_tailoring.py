@@ -135,6 +135,12 @@ def _weak_signs(rng):
     return rng.normal(size=(400, 30)) + 0.7 * rng.integers(2, size=(400, 1))
 
 
+def _one_wild_cell(rng):
+    rows = rng.normal(size=(4000, 2)) + 8 * (rng.random((4000, 2)) < [0.25, 0.04])
+    rows[5, 1] = -9999
+    return rows
+
+
 def _one_rare_group(rng):
     return np.column_stack([np.tile(BASE, (20, 1)), rng.normal(20 * (np.arange(6000) < 12))])
 
@@ -147,8 +153,16 @@ def _one_rare_group(rng):
         lambda rng: rng.random((400, 3)),
         _weak_signs,
         _one_rare_group,
+        _one_wild_cell,
     ],
-    ids=["lattice", "overlap in one column", "no groups at all", "weak signs", "rare group"],
+    ids=[
+        "lattice",
+        "overlap in one column",
+        "no groups at all",
+        "weak signs",
+        "rare group",
+        "wild",
+    ],
 )
 def test_columns_that_may_hold_groups_are_kept(make):
     assert not Table(make(np.random.default_rng(0)), Mixed()).aside

@@ -20,7 +20,10 @@ def has_valley(points: np.ndarray) -> bool:
     No law with one mode has such an interval.
     """
     even = np.linspace(0, 1, _EDGES)
-    edges = np.union1d(np.quantile(points, even), points[0] + np.ptp(points) * even[1:-1])
+    # Equal widths over the whole range find a rare group, unless one wild value stretches them.
+    ranges = points[[0, -1]], np.quantile(points, [0.005, 0.995])
+    spread = [np.linspace(*ends, _EDGES)[1:-1] for ends in ranges]
+    edges = np.union1d(np.quantile(points, even), spread)
     below = np.searchsorted(points, edges)
     # Along the three axes, the edges that begin, divide and end two adjacent intervals.
     (a, b, c), (i, j, k) = np.ix_(edges, edges, edges), np.ix_(below, below, below)
