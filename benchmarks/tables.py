@@ -25,9 +25,12 @@ def _variants(num_rows):
     gappy = np.where(rng.random(rows.shape) < 0.1, np.nan, rows)
     return truth, {
         "Gaussian": (rows, pdp_jax.Gaussian()),
-        "with a category and a count": (mixed, pdp_jax.Mixed()),
+        "with a category and a count": (
+            mixed,
+            pdp_jax.Mixed(real=pdp_jax.Gaussian(), count=pdp_jax.Poisson()),
+        ),
         "with 10% of cells missing": (gappy, pdp_jax.Gaussian()),
-        "Student-t": (rows, pdp_jax.StudentT()),
+        "Student-t": (rows, pdp_jax.StudentT(df=4.0)),
     }
 
 
