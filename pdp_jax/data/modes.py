@@ -22,7 +22,7 @@ def has_valley(points: np.ndarray) -> bool:
     even = np.linspace(0, 1, _EDGES)
     # Equal widths over the whole range find a rare group, unless one wild value stretches them.
     ranges = points[[0, -1]], np.quantile(points, [0.005, 0.995])
-    spread = [np.linspace(*ends, _EDGES)[1:-1] for ends in ranges]
+    spread = [np.linspace(low, high, _EDGES)[1:-1] for low, high in ranges]
     edges = np.union1d(np.quantile(points, even), spread)
     below = np.searchsorted(points, edges)
     # Along the three axes, the edges that begin, divide and end two adjacent intervals.
