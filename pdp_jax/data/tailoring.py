@@ -59,8 +59,9 @@ def prepare(
         (place,) = parts[i].places
         parts[i] = _Part([place], Aside.of(names[place], _present(rows[:, place])), [], [])
     if not _has_identities(parts, sample):
-        distinct = np.unique(np.nan_to_num(sample, nan=np.inf), axis=0, return_index=True)[1]
-        parts = [_shaped(part, rows, sample[distinct], names) for part in parts]
+        firsts = np.unique(np.nan_to_num(sample, nan=np.inf), axis=0, return_index=True)[1]
+        distinct = sample[firsts]
+        parts = [_shaped(part, rows, distinct, names) for part in parts]
     if all(type(part.form) is Form for part in parts):
         return family.prepare(rows, names)
     return _encoded(parts, families, rows, names)
